@@ -1,0 +1,1 @@
+"""A SPARQL server in which agents live."""
