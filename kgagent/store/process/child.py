@@ -94,6 +94,9 @@ class Engine:
     def on_checkpoint(self, _: Connection, directory: Path) -> None:
         self._store.checkpoint(directory)
 
+    def on_ping(self, _: Connection) -> None:
+        pass
+
     def on_flush(self, _: Connection) -> None:
         self._store.flush()
 

@@ -131,14 +131,15 @@ class Holder:
                 self._snapshots.refresh(sees_history)
             except StoreUnavailable:
                 apart = False  # a full disk has no room for a checkpoint, and reads should go on
+        main = None if apart else self._main.get()
         try:
-            with (self._snapshots if apart else self._main.get()).borrow() as connection:
+            with main.share() if main else self._snapshots.borrow() as connection:
                 yield connection
         except Late:
             self._beware(not (apart and suspect))
             raise _timed_out("query", limit_s) from None
         except Lost as lost:
-            self._beware(lost.fault is not None)
+            self._beware(main is not None and (lost.fault is not None or main.condemned_at < math.inf))
             raise
 
     def _beware(self, warranted: bool) -> None:

@@ -19,10 +19,11 @@ from kgagent.errors import BadInput, KGAgentError, StoreUnavailable, TooLarge
 from kgagent.store.base import Options
 from kgagent.store.process import layout, wire
 from kgagent.store.process.forks import unshared
-from kgagent.store.process.wire import Connection, Gone
+from kgagent.store.process.wire import Connection, Gone, Late
 
 ATTEMPTS = 5  # for a request whose worker keeps being killed
 SPARE_WRITE_S = 60  # how long a runaway query lives on so that someone else's write can finish
+STUCK_S = 1  # how long one request may keep a shared worker from all others, as the engine's parser can
 _CHECK_EVERY_S = 0.05
 
 # Stands in for the package's `__init__`, so that the child imports the store alone, and this very copy of it.
@@ -55,13 +56,17 @@ def closed() -> StoreUnavailable:
 
 
 class Worker:
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(self, folder: Path, options: Options, *, capped: bool = True) -> None:
         self.alive = True
+        self.capped = capped
         self.writing = False  # whether a change is under way, which a kill would waste
         self.condemned_at = math.inf
         self.fault: KGAgentError | None = None
         self._memory_mb = options.memory_mb
         self._stopping = threading.Lock()
+        self._sharers: set[Connection] = set()
+        self._ping: Connection | None = None
+        self._pinged_at = math.inf
         self._address = folder / layout.RUN / f"worker-{next(_numbers)}"
         self.connections = wire.Pool(self._address)
         with layout.usable(folder):
@@ -82,6 +87,22 @@ class Worker:
         except BaseException:
             self.condemn()
             raise
+
+    @contextmanager
+    def share(self) -> Iterator[Connection]:
+        """Like `borrow`, for one read among others, which is not to blame for time that they took."""
+        with self.borrow() as connection:
+            self._sharers.add(connection)
+            try:
+                yield connection
+            except Late:
+                if time.monotonic() < self._pinged_at + 2 * _CHECK_EVERY_S:
+                    raise
+                self.condemn()
+                connection.close()
+                raise Lost(None) from None
+            finally:
+                self._sharers.discard(connection)
 
     def call(self, *request: Any) -> Any:
         with self.borrow() as connection:
@@ -131,20 +152,36 @@ class Worker:
             )
 
     def _watch(self) -> None:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, Gone):
             process = psutil.Process(self._process.pid)
             while self.alive and self._process.poll() is None:
-                if process.memory_info().rss > self._memory_mb << 20:
+                if self.capped and process.memory_info().rss > self._memory_mb << 20:
                     self.stop(
                         TooLarge(
                             f"The request passed the memory cap of {self._memory_mb} MB; "
                             "narrow or split it, or raise the cap."
                         )
                     )
+                if self._stuck_s() > STUCK_S and self._sharers and not self.writing:
+                    self.condemn()
                 if time.monotonic() > self.condemned_at + (SPARE_WRITE_S if self.writing else 0):
                     break
                 time.sleep(_CHECK_EVERY_S)
         self.stop()
+        if self._ping:
+            self._ping.close()
+
+    def _stuck_s(self) -> float:
+        """For how long a ping has gone unanswered. Never waits."""
+        if self._ping and self._ping.has_news(0):
+            self._ping.reply()
+            self._pinged_at = math.inf
+        if self._sharers and self._pinged_at == math.inf:
+            with suppress(StoreUnavailable):
+                self._ping = self._ping or self.connections.take()
+                self._ping.send("ping")
+                self._pinged_at = time.monotonic()
+        return time.monotonic() - self._pinged_at
 
 
 class MainWorker:
@@ -166,14 +203,8 @@ class MainWorker:
                     raise closed()
                 if self._worker and self._worker.alive:
                     return self._worker
-                try:
+                with suppress(Lost):
                     self._worker = self._start()
-                except Lost as lost:
-                    if isinstance(lost.fault, TooLarge):
-                        raise StoreUnavailable(
-                            f"{self._folder} cannot be opened in {self._options.memory_mb} MB; "
-                            "raise the memory cap."
-                        ) from None
             raise StoreUnavailable(f"The process for {self._folder} ends as it starts; see its error output.")
 
     def close(self) -> None:
@@ -183,10 +214,11 @@ class MainWorker:
                 self._worker.stop()
 
     def _start(self) -> Worker:
-        worker = Worker(self._folder, self._options)
+        worker = Worker(self._folder, self._options, capped=False)  # replaying the log must be allowed to end
         try:
             worker.call("open", self._folder, self._options)
         except BaseException:
             worker.stop()
             raise
+        worker.capped = True
         return worker
