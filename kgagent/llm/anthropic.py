@@ -108,7 +108,7 @@ def _tool_use(call: ToolCall) -> Json:
 
 
 def _with_thinking(message: Message, prefix: str) -> list[Json]:
-    """The blocks in their first order. The layout has thinking whole, a text's length, and None for a call."""
+    """The blocks in their first order: a layout has thinking whole, a text's length, None for a call."""
     native = json.loads(message.native or "{}")
     if native.get("prefix") != prefix:
         return []

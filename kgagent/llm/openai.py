@@ -81,7 +81,7 @@ def read(events: list[Json], posted: Json) -> Reply:
     native = {str(index): entry["extra"] for index, entry in enumerate(entries) if entry["extra"]}
     if calls and (reasoning := "".join(part.get("reasoning_content") or "" for part in parts)):
         native["reasoning_content"] = reasoning
-    usage = next((event["usage"] for event in reversed(events) if event.get("usage")), {})
+    usage: Json = next((event["usage"] for event in reversed(events) if event.get("usage")), {})
     text = "".join(map(text_in, events))
     return Reply(text, calls, _usage(usage), stop=stop, native=json.dumps(native) if native else "")
 

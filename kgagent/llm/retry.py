@@ -18,7 +18,7 @@ _random = random.Random()
 
 
 def wait_before_retry(attempt: int, retry_after: str) -> float:
-    """What the server asked for, in seconds or as a date; else a doubling wait, spread so that callers part."""
+    """What the server asked for, in seconds or as a date; else a doubling wait with jitter."""
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError):

@@ -56,7 +56,7 @@ def events(open_response: Open, timeout_s: float, patience: Patience) -> Generat
             except (ValueError, AttributeError, RecursionError):
                 raise Failed("garbage", payload.decode(errors="replace")) from None
             if error:  # a failure after the status was sent
-                code = error.get("code") if isinstance(error, dict) else None
+                code: Any = error.get("code") if isinstance(error, dict) else None
                 raise Failed("status", json.dumps(event), code if code in range(400, 600) else 500)
             yield event
 
