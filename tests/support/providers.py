@@ -5,7 +5,7 @@
         server.client()    # or: --model server.model --model-url server.url
         server.bodies      # every body that it got
 
-A script gets the request's body and returns a str, a Reply, a Fault, GARBAGE, NOTHING, HANG, a Raw or a Partly.
+A script gets the body and returns a str, Reply, Fault, Raw or Partly, or GARBAGE, NOTHING or HANG.
 A list of those is used in order, and its last repeats. `server.script` and `server.key` may be changed.
 """
 
