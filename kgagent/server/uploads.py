@@ -1,0 +1,104 @@
+"""An upload, as one file that the store can load in one transaction."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import pyoxigraph as ox
+from flask import Request
+from werkzeug.exceptions import UnsupportedMediaType
+from werkzeug.sansio import multipart
+from werkzeug.utils import secure_filename
+
+from kgagent.errors import BadInput, StoreUnavailable, TooLarge
+from kgagent.server import formats, incoming, limits
+from kgagent.store.process.layout import RUN
+
+Upload = tuple[Path, str | None]  # a file and its media type; None: its extension says
+
+
+@contextmanager
+def spooled(request: Request, folder: Path | None, base_iri: str) -> Iterator[Upload]:
+    is_form = request.mimetype == "multipart/form-data"
+    media_type = _rdf_type(request.mimetype)
+    if not (is_form or media_type):
+        offered = ", ".join(formats.media_types("graph"))
+        raise UnsupportedMediaType(
+            f"An upload needs the Content-Type multipart/form-data or one of {offered}."
+        )
+    pieces = incoming.body(request, limits.UPLOAD_BYTES, "split it, or use `kgagent load`")
+    # The system's temporary folder is often kept in memory, and nobody clears it after a kill.
+    parent = folder.absolute() / RUN / "uploads" if folder else None
+    with _disk():
+        if parent:
+            parent.mkdir(mode=0o700, exist_ok=True)
+        directory = tempfile.TemporaryDirectory(dir=parent)
+    with directory as name:
+        with _disk():
+            upload: Upload = Path(name, "upload"), media_type
+            if is_form:
+                parts = _parts(pieces, request.mimetype_params.get("boundary", ""), Path(name))
+                upload = parts[0] if len(parts) == 1 else _merged(parts, upload[0], base_iri)
+            else:
+                with upload[0].open("wb") as file:
+                    file.writelines(pieces)
+        yield upload
+
+
+@contextmanager
+def _disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreUnavailable(f"The upload cannot be written to disk: {error.strerror}.") from None
+
+
+def _rdf_type(content_type: str) -> str | None:
+    known = ox.RdfFormat.from_media_type(content_type)
+    return known.media_type if known else None
+
+
+def _parts(pieces: Iterator[bytes], boundary: str, directory: Path) -> list[Upload]:
+    parts: list[Upload] = []
+    for event in _events(pieces, boundary):
+        if isinstance(event, multipart.Field):
+            raise BadInput(f"The form's field {event.name!r} is not a file; name the graph in the URL.")
+        if isinstance(event, multipart.File):
+            if len(parts) == limits.PARAMETERS:
+                raise TooLarge(f"The upload has more than {limits.PARAMETERS} files; send fewer.")
+            declared = event.headers.get("Content-Type", "text/plain")
+            path = directory / str(len(parts)) / (secure_filename(event.filename)[-100:] or "upload")
+            path.parent.mkdir()
+            # Clients say text/plain of any file whose type they do not know.
+            parts.append((path, None if declared.startswith("text/plain") else _rdf_type(declared)))
+        elif isinstance(event, multipart.Data):
+            with parts[-1][0].open("ab") as file:
+                file.write(event.data)
+    if not parts:
+        raise BadInput("The form has no file; attach one.")
+    return parts
+
+
+def _events(pieces: Iterator[bytes], boundary: str) -> Iterator[multipart.Event]:
+    decoder = multipart.MultipartDecoder(boundary.encode(), max_form_memory_size=limits.MB)
+    for piece in chain(pieces, [None]):
+        decoder.receive_data(piece)
+        try:
+            while not isinstance(event := decoder.next_event(), multipart.NeedData | multipart.Epilogue):
+                yield event
+        except ValueError:
+            raise BadInput("The body is not whole multipart/form-data; check its boundary.") from None
+
+
+def _merged(parts: list[Upload], target: Path, base_iri: str) -> Upload:
+    with target.open("wb") as file:
+        for path, media_type in parts:
+            syntax = ox.RdfFormat.from_media_type(media_type) if media_type else None
+            try:
+                quads = ox.parse(path=path, format=syntax, base_iri=base_iri, rename_blank_nodes=True)
+                ox.serialize(quads, file, ox.RdfFormat.N_QUADS)
+            except (SyntaxError, ValueError) as error:
+                raise BadInput(f"{path.name} cannot be read: {error}.") from None
+    return target, ox.RdfFormat.N_QUADS.media_type

@@ -1,0 +1,56 @@
+"""Starting and stopping."""
+
+import signal
+import socket
+
+import httpx
+import psutil
+import pytest
+
+from kgagent.errors import KGAgentError, Refused
+from kgagent.runtime.settings import Settings
+from kgagent.server.serve import serve
+from tests.support.server import FailedToStart, Server, eventually
+
+
+def any_alive(processes):
+    try:
+        return any(process.status() != psutil.STATUS_ZOMBIE for process in processes if process.is_running())
+    except psutil.NoSuchProcess:
+        return True  # look again
+
+
+@pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 0), (signal.SIGINT, 0)])
+def test_a_signal_leaves_nothing_behind_and_the_same_port_and_folder_serve_again(tmp_path, how, code):
+    with Server(tmp_path / "data") as server:
+        server.update("INSERT DATA { <urn:a> <urn:b> 1 }")
+        children = psutil.Process(server.pid).children(recursive=True)
+        assert children
+        with httpx.stream("GET", server.url + "/events", trust_env=False):
+            assert server.stop(how) == code
+        assert "Traceback" not in server.output
+        server.start(port=httpx.URL(server.url).port)
+        assert server.ask("ASK { <urn:a> <urn:b> 1 }")
+        eventually(lambda: not any_alive(children), 5)
+
+
+def test_a_second_server_on_the_folder_exits_with_one_line_that_names_it(server):
+    with pytest.raises(FailedToStart) as failure:
+        Server(server.data).start()
+    [line] = str(failure.value).splitlines()
+    assert str(server.data) in line
+    assert failure.value.returncode == 1
+    assert server.ask("ASK {}")
+
+
+def test_a_port_in_use_is_named_even_if_its_owner_would_share_it(tmp_path):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as owner:
+        port = owner.getsockname()[1]
+        with pytest.raises(KGAgentError, match=f"port {port}: the port is in use"):
+            serve(Settings(data=tmp_path / "data", port=port))
+    assert not (tmp_path / "data").exists()
+
+
+def test_an_address_beyond_loopback_is_refused_without_a_token(tmp_path):
+    with pytest.raises(Refused, match="needs a token"):
+        serve(Settings(data=tmp_path / "data", host="0.0.0.0", port=0))
