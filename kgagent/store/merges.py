@@ -1,0 +1,193 @@
+"""Merge graphs so that a triple counts once.
+
+The engine matches a triple once for each merged graph that holds it. Graphs rarely overlap, so we check
+that they do not, and afterwards check only what each write touched. Graphs that do overlap are read from
+a copy in memory, which follows the writes in the same way.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import pyoxigraph as ox
+
+from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, Dataset, Graph, UserGraph, history_quads
+from kgagent.store.sparql.effects import Effects
+from kgagent.store.transactions import Transaction
+
+_MERGES_KEPT = 32
+_COPIES_KEPT = 2
+_BACKLOG_BYTES = 32 * 2**20  # of unexamined writes; past it, starting again is cheaper than keeping them
+_BYTES_PER_QUAD = 300
+
+#: N-Triples added to the history, or any other write.
+Write = str | Effects
+
+
+@dataclass
+class _Merge:
+    graphs: frozenset[Graph]
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    backlog: deque[Write] = field(default_factory=lambda: deque([Effects()]))
+    backlog_bytes: int = 0
+    copy: ox.Store | None = None  # when they overlap: the merge as its default graph
+    copied: set[UserGraph] = field(default_factory=set)  # the named graphs that it also holds
+
+
+class Merges:
+    def __init__(self, engine: ox.Store, *, remember: bool) -> None:
+        """Nothing can be remembered about an engine that others write to."""
+        self._engine, self._remember = engine, remember
+        self._merges: dict[frozenset[Graph], _Merge] = {}  # the most recently used last
+        self._lock = threading.Lock()
+
+    def note(self, write: Write, *, history_only: bool = False) -> None:
+        """Call after every write."""
+        if not self._merges:
+            return
+        size = len(write) if isinstance(write, str) else _BYTES_PER_QUAD * (1 + len(write.quads or ()))
+        with self._lock:
+            for key, merge in list(self._merges.items()):
+                if not history_only or HISTORY_GRAPH in merge.graphs or HISTORY_GRAPH in merge.copied:
+                    merge.backlog.append(write)
+                    merge.backlog_bytes += size
+                    if merge.backlog_bytes > _BACKLOG_BYTES:
+                        del self._merges[key]
+
+    def source(self, dataset: Dataset) -> tuple[ox.Store, list[Graph]]:
+        """The store to query for this dataset, and the graphs that make up its default graph there."""
+        if len(dataset.default) < 2:
+            return self._engine, dataset.default
+        merge = self._merge(frozenset(dataset.default))
+        with merge.lock:
+            try:
+                self._catch_up(merge)
+                if merge.copy is None:
+                    return self._engine, dataset.default
+                named = self._engine.named_graphs() if dataset.named is None else dataset.named
+                for graph in set(named) - merge.copied:
+                    merge.copied.add(graph)
+                    merge.copy.add_graph(graph)
+                    merge.copy.bulk_extend(self._engine.quads_for_pattern(None, None, None, graph))
+            except BaseException:
+                merge.copy, merge.copied = None, set()
+                merge.backlog.append(Effects())
+                raise
+            return merge.copy, [DEFAULT_GRAPH]
+
+    def _merge(self, graphs: frozenset[Graph]) -> _Merge:
+        if not self._remember:
+            return _Merge(graphs)
+        with self._lock:
+            merge = self._merges[graphs] = self._merges.pop(graphs, None) or _Merge(graphs)
+            with_copies = [key for key, other in self._merges.items() if other.copy is not None]
+            for key in {*with_copies[:-_COPIES_KEPT], *list(self._merges)[:-_MERGES_KEPT]}:
+                del self._merges[key]
+        return merge
+
+    def _catch_up(self, merge: _Merge) -> None:
+        if not merge.backlog:
+            return
+        with self._lock:
+            writes, merge.backlog, merge.backlog_bytes = merge.backlog, deque(), 0
+        quads = list(_exact_quads(writes))
+        vague = [write for write in writes if isinstance(write, Effects) and write.quads is None]
+        if merge.copy is None:
+            predicates = _union(write.inserted for write in vague)
+            overlap = self._overlap(merge.graphs, predicates) or any(self._is_double(q, merge) for q in quads)
+        elif (predicates := _union(write.predicates for write in vague)) is not None:
+            self._refresh(merge, quads, predicates)
+            return
+        else:
+            overlap = self._overlap(merge.graphs, None)
+        merge.copy, merge.copied = None, set()
+        if overlap:
+            merge.copy = ox.Store()
+            merge.copy.bulk_extend(self._merged(merge.graphs, None))
+
+    def _is_double(self, quad: ox.Quad, merge: _Merge) -> bool:
+        if quad.graph_name not in merge.graphs:
+            return False
+        others = merge.graphs - {quad.graph_name}
+        return self._any_holds(others, quad) and quad in self._engine
+
+    def _any_holds(self, graphs: frozenset[Graph], quad: ox.Quad) -> bool:
+        subject, predicate, value = quad.subject, quad.predicate, quad.object
+        if len(graphs) <= 2:
+            return any(ox.Quad(subject, predicate, value, graph) in self._engine for graph in graphs)
+        return any(
+            found.graph_name in graphs for found in self._engine.quads_for_pattern(subject, predicate, value)
+        )
+
+    def _overlap(self, graphs: frozenset[Graph], predicates: frozenset[str] | None) -> bool:
+        """Whether two of the graphs share a triple with one of these predicates. Never reads the largest."""
+        if predicates is not None and not predicates:
+            return False
+        triples = "?s ?p ?o"
+        if predicates:
+            triples = f"VALUES ?p {{ {' '.join(f'<{iri}>' for iri in predicates)} }} {triples}"
+        for graph in self._all_but_largest(graphs, triples):
+            if graphs - {graph, DEFAULT_GRAPH}:
+                query = f"SELECT DISTINCT ?g {{ {{ {triples} }} LATERAL {{ GRAPH ?g {{ ?s ?p ?o }} }} }}"
+                holders = self._engine.query(query, default_graph=graph)
+                assert isinstance(holders, ox.QuerySolutions)
+                if any(row[0] != graph and row[0] in graphs for row in holders):
+                    return True
+            if DEFAULT_GRAPH in graphs and not isinstance(graph, ox.DefaultGraph):
+                query = f"ASK {{ GRAPH ?g {{ {triples} }} LATERAL {{ ?s ?p ?o }} }}"
+                if self._engine.query(query, named_graphs=[graph]):
+                    return True
+        return False
+
+    def _all_but_largest(self, graphs: frozenset[Graph], triples: str) -> Iterator[Graph]:
+        remaining, size = set(graphs), 0
+        while len(remaining) > 1:
+            is_larger = f"ASK {{ SELECT ?s {{ {triples} }} OFFSET {size} }}"
+            for graph in list(remaining):
+                if len(remaining) > 1 and not self._engine.query(is_larger, default_graph=graph):
+                    remaining.remove(graph)
+                    if size:
+                        yield graph
+            size = size * 4 or 256
+
+    def _merged(self, graphs: frozenset[Graph], predicate: ox.NamedNode | None) -> Iterator[ox.Quad]:
+        snapshots = [self._engine.quads_for_pattern(None, predicate, None, graph) for graph in graphs]
+        return (ox.Quad(quad.subject, quad.predicate, quad.object) for quads in snapshots for quad in quads)
+
+    def _refresh(self, merge: _Merge, quads: list[ox.Quad], predicates: frozenset[str]) -> None:
+        """Make the copy agree with the store on these quads and predicates."""
+        assert merge.copy is not None
+        wanted, touched = set(), set()
+        for quad in quads:
+            if quad.graph_name in merge.copied:
+                touched.add(quad)
+                if quad in self._engine:
+                    wanted.add(quad)
+            if quad.graph_name in merge.graphs:
+                touched.add(merged := ox.Quad(quad.subject, quad.predicate, quad.object))
+                if self._any_holds(merge.graphs, quad):
+                    wanted.add(merged)
+        for predicate in map(ox.NamedNode, predicates):
+            touched.update(merge.copy.quads_for_pattern(None, predicate, None))
+            wanted.update(self._merged(merge.graphs, predicate))
+            for graph in merge.copied:
+                wanted.update(self._engine.quads_for_pattern(None, predicate, None, graph))
+        transaction = Transaction()
+        transaction.change("DELETE", touched - wanted)
+        transaction.change("INSERT", (quad for quad in wanted if quad not in merge.copy))
+        transaction.run(merge.copy)
+
+
+def _exact_quads(writes: Iterable[Write]) -> Iterator[ox.Quad]:
+    for write in writes:
+        yield from history_quads(write) if isinstance(write, str) else write.quads or ()
+
+
+def _union(sets: Iterable[frozenset[str] | None]) -> frozenset[str] | None:
+    union: set[str] = set()
+    for predicates in sets:
+        if predicates is None:
+            return None
+        union |= predicates
+    return frozenset(union)

@@ -1,0 +1,69 @@
+"""Turn the engine's syntax errors, which list every token that it tried, into one short sentence."""
+
+import re
+from collections.abc import Mapping
+
+from kgagent.errors import BadInput
+from kgagent.store.sparql.names import EMPTY
+from kgagent.store.sparql.tokens import tokenize
+
+QUERY_FORMS = ("SELECT", "ASK", "CONSTRUCT", "DESCRIBE")
+_UPDATE_FORMS = ("INSERT", "DELETE", "WITH", "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "MOVE", "COPY")
+
+#: No text that ends in this parses, so the engine reports on the user's own text and runs none of it.
+_POISON = "\n" + " " * 32 + "\0"
+
+#: Among its expected tokens, the engine lists the rules that were broken, as sentences.
+_BROKEN_RULE = re.compile(r"(?:, |one of |expected )([A-Z][A-Za-z]* [A-Za-z*][A-Za-z* ]{10,})(?=,|$)")
+
+
+def explain(
+    error: SyntaxError, text: str, prefixes: Mapping[str, str], base_iri: str | None, *, update: bool
+) -> BadInput:
+    """`error` came from our rewriting of `text`; the position reported is in `text` itself."""
+    tokens = tokenize(text, prefixes)
+    form = tokens.kind(tokens.after_prologue())
+    if update and form in QUERY_FORMS:
+        return BadInput(f"{form} starts a query, not an update; send it as a query.")
+    if not update and form in _UPDATE_FORMS:
+        return BadInput(f"{form} starts an update, not a query; send it as an update.")
+    if not update and not form:
+        return BadInput("The query is empty; write a SELECT, ASK, CONSTRUCT or DESCRIBE.")
+
+    report = ""
+    try:
+        (EMPTY.update if update else EMPTY.query)(text + _POISON, base_iri=base_iri, prefixes=dict(prefixes))
+    except SyntaxError as original:
+        report = str(original)
+    where = re.match(r"error at (\d+):(\d+)", report)
+    lines = text.split("\n")
+    line, column = (int(where[1]), int(where[2])) if where else (len(lines) + 1, 0)
+
+    for prefix in tokens.undeclared:
+        use = (
+            re.search(rf"(?<![\w:/#-]){re.escape(prefix)}:", lines[line - 1]) if line <= len(lines) else None
+        )
+        if use:
+            return BadInput(
+                f"The prefix {prefix}: at line {line}, column {use.start() + 1} is not declared; "
+                f"add PREFIX {prefix}: <...> or write the IRI in full."
+            )
+    if line > len(lines) and error.msg and not error.msg.startswith("error at"):
+        return BadInput(f"Syntax error: {error.msg[:200]}.")
+    line, column = min((line, column), (len(lines), len(lines[-1]) + 1))
+    near = lines[line - 1][max(0, column - 30) : column + 15].strip()
+    return BadInput(
+        f"Syntax error at line {line}, column {column}{f', near {near!r}' if near else ''}"
+        f"{_cause(report + ', ' + str(error), tokens.well_formed)}."
+    )
+
+
+def _cause(report: str, well_formed: bool) -> str:
+    if not well_formed:
+        return ": a bracket or a quote has no partner, or a string has a bad escape"
+    if "IRI parsing failed" in report:
+        return ": an IRI is malformed, or is relative and there is no BASE"
+    if "variable that is unbound" in report:
+        return ": each selected variable must be in GROUP BY or inside an aggregate"
+    rule = _BROKEN_RULE.search(report)
+    return f": {rule[1]}" if rule else ""
