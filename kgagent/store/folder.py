@@ -23,7 +23,9 @@ from kgagent.store.base import (
     View,
     Watcher,
 )
-from kgagent.store.process import claims, wire
+from kgagent.store.process import wire
+from kgagent.store.process.changes import Write
+from kgagent.store.process.claims import Claims
 from kgagent.store.process.forks import unshared
 from kgagent.store.process.holder import Holder
 from kgagent.store.process.layout import Lock, is_locked, try_lock
@@ -37,6 +39,7 @@ __all__ = ["FolderStore", "Lock", "is_locked", "try_lock"]
 T = TypeVar("T")
 
 JOIN_PATIENCE_S = 60  # for a holder that is starting, closing or suspended
+_DEFAULTS = Options()
 
 
 class FolderStore:
@@ -44,7 +47,7 @@ class FolderStore:
 
     _way: Holder | Guest | None
 
-    def __init__(self, path: Path, options: Options = Options()) -> None:
+    def __init__(self, path: Path, options: Options = _DEFAULTS) -> None:
         self.path = path.resolve()
         self._options = options
         self._closed = False
@@ -63,10 +66,10 @@ class FolderStore:
         return self._through(lambda way: way.dump(media_type, graph, view))
 
     def update(self, update: Update) -> Change:
-        return self._change(update) or self.last_change()
+        return self._change(update)
 
     def load(self, load: Load, progress: Progress | None = None) -> Change:
-        return self._change(load, progress) or self.last_change()
+        return self._change(load, progress)
 
     def commit(self, commit: Commit, until: Until = Until.APPLIED) -> None:
         if commit.add or commit.remove:
@@ -98,11 +101,11 @@ class FolderStore:
         self._way = None
         self._held = ExitStack()
 
-    def _change(self, write: Update | Load | Commit, progress: Progress | None = None) -> Change | None:
+    def _change(self, write: Write, progress: Progress | None = None) -> Change:
         ticket = None if self.is_holder else os.urandom(12).hex()
         change = self._through(lambda way: way.change(write, self._options, ticket, progress))
         if ticket:
-            claims.release(self.path, ticket)
+            Claims(self.path).release(ticket)
         return change
 
     def _through(self, action: Callable[[Holder | Guest], T]) -> T:

@@ -41,15 +41,31 @@ def main(listener_fd: int) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-class _Unsynced(LocalStore):
-    """Leaves syncing to the holder, whose one sync covers a change and what its watchers commit."""
+class _Store(LocalStore):
+    """A `LocalStore` that serves several openers of a folder, each under options of its own."""
+
+    _request = threading.local()
+
+    @property
+    def _options(self) -> Options:
+        return getattr(self._request, "options", None) or self._holders_options
+
+    @_options.setter
+    def _options(self, options: Options) -> None:
+        self._holders_options = options
+
+    def under(self, options: Options | None) -> LocalStore:
+        """For this thread's next request. None: the holder's options."""
+        self._request.options = options
+        return self
 
     def sync(self) -> None:
-        pass
+        """Left to the holder, whose one sync covers a change and what its watchers commit."""
 
 
 class Engine:
-    _store: LocalStore
+    _store: _Store
+    _change: Change
 
     def __init__(self) -> None:
         self.writer: threading.Thread | None = None
@@ -57,7 +73,6 @@ class Engine:
         self._applied = 0  # since the last `settle`
         self._rejected: list[tuple[int, KGAgentError]] = []
         self._disk_error: StoreUnavailable | None = None
-        self._change: Change | None = None
         self._unflushed_s = 0.0
         self._flush_due = threading.Event()
 
@@ -74,17 +89,17 @@ class Engine:
     def on_open(self, _: Connection, folder: Path, options: Options) -> None:
         # The worker of a holder that has just died may still be applying its last commits.
         self._lock = layout.Lock(layout.lock_path(folder, "store.engine"), wait=True)
-        self._store = _Unsynced(folder / layout.GRAPH, options)
+        self._store = _Store(folder / layout.GRAPH, options)
         self._store.watch(self._note)
         wire.start_thread(self._flush_when_due)
 
     def on_open_checkpoint(self, _: Connection, directory: Path, options: Options) -> None:
         if not hasattr(self, "_store"):
             os.nice(_NICENESS)
-        self._store = LocalStore(directory, options, read_only=True)
+        self._store = _Store(directory, options, read_only=True)
 
-    def on_query(self, connection: Connection, query: Query) -> Piece:
-        found = self._store.evaluate(query)
+    def on_query(self, connection: Connection, query: Query, options: Options | None) -> Piece:
+        found = self._store.under(options).evaluate(query)
         return send_answer(connection, found.form, found.media_type, found.write)
 
     def on_dump(self, connection: Connection, *arguments: Any) -> Piece:
@@ -100,9 +115,11 @@ class Engine:
     def on_flush(self, _: Connection) -> None:
         self._store.flush()
 
-    def on_begin_writing(self, _: Connection) -> Change:
-        self.writer = threading.current_thread()
+    def on_last_change(self, _: Connection) -> Change:
         return self._store.last_change()
+
+    def on_begin_commits(self, _: Connection) -> None:
+        self.writer = threading.current_thread()
 
     def on_settle(self, _: Connection, sync: bool) -> list[tuple[int, KGAgentError]]:
         """Acknowledge the commits since the last call. Returns those that were rejected, by position."""
@@ -114,13 +131,14 @@ class Engine:
         rejected, self._rejected, self._applied = self._rejected, [], 0
         return rejected
 
-    def on_change(self, connection: Connection, write: Update | Load | Commit) -> Change | None:
+    def on_change(
+        self, connection: Connection, write: Update | Load | Commit, options: Options | None
+    ) -> Change:
         with self._writing():
             if isinstance(write, Update):
-                return self._store.update(write)
+                return self._store.under(options).update(write)
             if isinstance(write, Load):
                 return self._store.load(write, _reporter(connection))
-            self._change = None
             self._store.commit(write)
             return self._change
 

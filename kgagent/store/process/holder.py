@@ -12,23 +12,22 @@ from kgagent.errors import KGAgentError, StoreUnavailable, TimedOut
 from kgagent.store.base import (
     Answer,
     Change,
-    Commit,
     GraphName,
-    Load,
     Options,
     Progress,
     Query,
     Update,
     View,
 )
-from kgagent.store.process import claims, layout, wire
+from kgagent.store.process import layout, wire
 from kgagent.store.process.answers import fetch_answer
+from kgagent.store.process.changes import Changes, Write
+from kgagent.store.process.claims import Claims
 from kgagent.store.process.snapshots import Snapshots
 from kgagent.store.process.watchers import Watchers
 from kgagent.store.process.wire import Connection, Late, Request
 from kgagent.store.process.worker import ATTEMPTS, Lost, MainWorker
 from kgagent.store.process.writer import Writer
-from kgagent.vocabulary import HISTORY
 
 WARY_S = 60  # how long after a runaway query other people's queries stay out of the main worker
 CLOSE_PATIENCE_S = 5  # for a change under way
@@ -40,60 +39,61 @@ class Holder:
         self._folder = folder
         self._watchers = watchers
         self._wary_until = 0.0
-        self._claimed: float = math.inf  # the highest number that a claim may name
+        self._options = options
+        self._claims = Claims(folder)
         self._closing = threading.Event()
         with layout.usable(folder):
             shutil.rmtree(folder / layout.RUN, ignore_errors=True)
             (folder / layout.RUN).mkdir(exist_ok=True)
         self._main = MainWorker(folder, options)
         try:
-            self._writer = writer = Writer(self._main, folder)
+            self._writer = writer = Writer(self._main)
+            self._changes = changes = Changes(self._main)
         except BaseException:
             self._main.close()
             raise
         self._snapshots = Snapshots(
-            folder, options, lambda: (writer.last.number, writer.history_version), self._checkpoint
+            folder, options, lambda: (changes.last.number, writer.version), self._checkpoint
         )
         self.commit = writer.commit
-        watchers.begin(writer.last)
+        watchers.begin(changes.last)
         wire.start_thread(self._tend)
 
     def query(self, query: Query, options: Options) -> Answer:
         limit_s = options.timeout_s if query.timeout_s is None else query.timeout_s
-        wary = time.monotonic() < self._wary_until or self._writer.retrying
+        wary = time.monotonic() < self._wary_until or self._changes.retrying
         apart = query.suspect or (wary and query.view is not View.OWN)
-        return self._read(("query", query), limit_s, _sees_history(query), apart, query.suspect)
+        return self._read(("query", query, self._foreign(options)), limit_s, query.view, apart, query.suspect)
 
     def dump(self, media_type: str, graph: GraphName | None, view: View) -> Answer:
-        return self._read(("dump", media_type, graph, view), None, view is not View.DATA, True, True)
+        return self._read(("dump", media_type, graph, view), None, view, True, True)
 
-    def change(
-        self, write: Update | Load | Commit, options: Options, ticket: str | None, progress: Progress | None
-    ) -> Change | None:
+    def change(self, write: Write, options: Options, ticket: str | None, progress: Progress | None) -> Change:
         """Apply a write to the user's graphs, unless one with this guest's `ticket` already was."""
         with self._watchers.lock:
-            last = self._writer.refresh()
-            self._watchers.tell(last)
-            if self._claimed > last.number:
-                claims.drop_unmet(self._folder, last.number)
-                self._claimed = 0
-            if ticket and (number := claims.find(self._folder, ticket)):
-                change: Change | None = Change(number, write.principal)
+            self._writer.catch_up()
+            self._watchers.tell(self._changes.refresh())
+            if number := ticket and self._claims.find(ticket, self._changes.last.number):
+                change = Change(number, write.principal)
             else:
-                if ticket:
-                    self._claimed = self._writer.last.number + 1
-                    claims.stake(self._folder, ticket, self._writer.last.number + 1)
+                self._claims.stake(ticket, self._changes.last.number)
                 limit_s = options.timeout_s if isinstance(write, Update) else None
                 try:
-                    change = self._writer.change(write, limit_s, progress)
+                    change = self._changes.apply(write, self._foreign(options), limit_s, progress)
                 except Late:
-                    raise _timed_out("update", options.timeout_s) from None
-                self._watchers.tell(self._writer.last)
-            self._writer.sync()
+                    raise _timed_out("update", limit_s) from None
+                self._watchers.tell(change)
+            try:
+                self._writer.sync()
+            except StoreUnavailable as error:
+                raise StoreUnavailable(
+                    f"The write was applied, so do not repeat it, but not synced: {error}"
+                ) from None
             return change
 
     def last_change(self) -> Change:
-        return Change(self._writer.last.number, self._writer.last.principal)
+        last = self._changes.last
+        return Change(last.number, last.principal)
 
     def backup(self, target: Path) -> None:
         self._writer.catch_up()
@@ -105,16 +105,24 @@ class Holder:
             self._watchers.lock.release()
         try:
             self._snapshots.close()
+            self._changes.close()
             self._writer.close()
+            with suppress(StoreUnavailable):  # it only makes the next opening quick
+                self._main.get().call("flush")
         finally:
             self._main.close()
             shutil.rmtree(self._folder / layout.RUN, ignore_errors=True)
 
+    def _foreign(self, options: Options) -> Options | None:
+        """The workers already have ours."""
+        return None if options is self._options else options
+
     def _read(
-        self, request: Request, limit_s: float | None, sees_history: bool, apart: bool, suspect: bool
+        self, request: Request, limit_s: float | None, view: View, apart: bool, suspect: bool
     ) -> Answer:
-        if sees_history:
-            self._writer.catch_up()
+        if sees_history := view in (View.ALL, View.OWN):
+            with suppress(StoreUnavailable):  # on a full disk, read what there is
+                self._writer.catch_up()
         for _ in range(ATTEMPTS):
             try:
                 return fetch_answer(self._lease(limit_s, sees_history, apart, suspect), request, limit_s)
@@ -160,20 +168,15 @@ class Holder:
         while not self._closing.wait(pause_s):
             try:
                 self._snapshots.tidy()
+                self._writer.catch_up()
                 if self._watchers.lock.acquire(blocking=False):
                     try:
-                        self._watchers.tell(self._writer.refresh())
+                        self._watchers.tell(self._changes.refresh())
                     finally:
                         self._watchers.lock.release()
                 pause_s = _TEND_EVERY_S
             except KGAgentError:  # the next caller hears of it
                 pause_s = 1
-
-
-def _sees_history(query: Query) -> bool:
-    if query.view is View.MERGED:
-        return any(str(graph) == f"<{HISTORY}>" for graph in query.default_graphs or ())
-    return query.view is not View.DATA
 
 
 def _timed_out(what: str, limit_s: float | None) -> TimedOut:

@@ -3,25 +3,25 @@
 import queue
 import threading
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from kgagent.errors import StoreUnavailable
+from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.store.base import (
     Answer,
     Change,
     Commit,
     GraphName,
-    Load,
     Options,
     Progress,
     Query,
     Until,
-    Update,
     View,
 )
 from kgagent.store.process import layout, wire
 from kgagent.store.process.answers import Piece, fetch_answer, send_answer
+from kgagent.store.process.changes import Write
 from kgagent.store.process.holder import Holder
 from kgagent.store.process.watchers import Watchers
 from kgagent.store.process.wire import Connection, Gone
@@ -67,8 +67,10 @@ class Host:
 
     def _perform(self, connection: Connection, verb: str, arguments: list[Any]) -> Any:
         def report(done: int, total: int) -> None:
-            with suppress(Gone):  # the load goes on without its guest
+            try:
                 connection.send("progress", (done, total))
+            except Gone:  # which the holder would take for its worker's death, and try again
+                raise KGAgentError("The load was given up by the process that sent it.") from None
 
         if verb == "change":
             arguments.append(report)
@@ -125,17 +127,16 @@ class Guest:
                 self._watchers.tell(self._news.reply())
 
     def query(self, query: Query, options: Options) -> Answer:
+        options = replace(options, history_terms=frozenset())  # which are many, and only for updates
         return fetch_answer(self._connections.borrow(), ("query", query, options), None)
 
     def dump(self, media_type: str, graph: GraphName | None, view: View) -> Answer:
         return fetch_answer(self._connections.borrow(), ("dump", media_type, graph, view), None)
 
-    def change(
-        self, write: Update | Load | Commit, options: Options, ticket: str | None, progress: Progress | None
-    ) -> Change | None:
+    def change(self, write: Write, options: Options, ticket: str | None, progress: Progress | None) -> Change:
         with self._connections.borrow() as connection:
             connection.send("change", write, options, ticket)
-            change: Change | None = connection.reply(None, progress)
+            change: Change = connection.reply(None, progress)
             return change
 
     def commit(self, commit: Commit, until: Until) -> None:

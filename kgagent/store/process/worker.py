@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from kgagent.store.process.wire import Connection, Gone, Late
 ATTEMPTS = 5  # for a request whose worker keeps being killed
 SPARE_WRITE_S = 60  # how long a runaway query lives on so that someone else's write can finish
 STUCK_S = 1  # how long one request may keep a shared worker from all others, as the engine's parser can
+ROOM_BYTES = 4 << 20  # the free space at which writing is tried again after a disk error
 _CHECK_EVERY_S = 0.05
 
 # Stands in for the package's `__init__`, so that the child imports the store alone, and this very copy of it.
@@ -59,9 +61,10 @@ class Worker:
     def __init__(self, folder: Path, options: Options, *, capped: bool = True) -> None:
         self.alive = True
         self.capped = capped
-        self.writing = False  # whether a change is under way, which a kill would waste
+        self.changing = False  # whether a change is under way, which a kill would waste
         self.condemned_at = math.inf
         self.fault: KGAgentError | None = None
+        self.disk_error: StoreUnavailable | None = None  # after which the engine must be reopened to write
         self._memory_mb = options.memory_mb
         self._stopping = threading.Lock()
         self._sharers: set[Connection] = set()
@@ -104,6 +107,39 @@ class Worker:
             finally:
                 self._sharers.discard(connection)
 
+    @contextmanager
+    def change(self) -> Iterator[Connection]:
+        """Like `borrow`, for a write to the user's graphs."""
+        if self.condemned_at < math.inf:
+            self.stop()
+        try:
+            self.changing = True
+            with self.writing(), self.connections.borrow() as connection:
+                try:
+                    yield connection
+                finally:
+                    if connection.closed:  # its progress callback gave up
+                        self.stop()
+        finally:
+            self.changing = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around an exchange that writes. If it is broken off, only a kill says where it stands."""
+        try:
+            yield
+        except Gone:
+            self.stop()
+            raise Lost(self.fault) from None
+        except StoreUnavailable as error:
+            self.disk_error = error
+            raise
+        except KGAgentError:
+            raise
+        except BaseException:
+            self.stop()
+            raise
+
     def call(self, *request: Any) -> Any:
         with self.borrow() as connection:
             return connection.call(*request)
@@ -111,7 +147,7 @@ class Worker:
     def condemn(self) -> None:
         """Kill the process as soon as it is not in the middle of a change."""
         self.condemned_at = min(self.condemned_at, time.monotonic())
-        if not self.writing:
+        if not self.changing:
             self.stop()
 
     def stop(self, fault: KGAgentError | None = None) -> None:
@@ -162,9 +198,9 @@ class Worker:
                             "narrow or split it, or raise the cap."
                         )
                     )
-                if self._stuck_s() > STUCK_S and self._sharers and not self.writing:
+                if self._stuck_s() > STUCK_S and self._sharers and not self.changing:
                     self.condemn()
-                if time.monotonic() > self.condemned_at + (SPARE_WRITE_S if self.writing else 0):
+                if time.monotonic() > self.condemned_at + (SPARE_WRITE_S if self.changing else 0):
                     break
                 time.sleep(_CHECK_EVERY_S)
         self.stop()
@@ -193,6 +229,7 @@ class MainWorker:
         self._starting = threading.Lock()
         self._closed = False
         self._worker: Worker | None = None
+        self._retry_disk_at = 0.0
 
     def get(self) -> Worker:
         if (worker := self._worker) and worker.alive:
@@ -206,6 +243,16 @@ class MainWorker:
                 with suppress(Lost):
                     self._worker = self._start()
             raise StoreUnavailable(f"The process for {self._folder} ends as it starts; see its error output.")
+
+    def writable(self) -> Worker:
+        worker = self.get()
+        if not worker.disk_error:
+            return worker
+        if time.monotonic() < self._retry_disk_at or shutil.disk_usage(self._folder).free < ROOM_BYTES:
+            raise StoreUnavailable(str(worker.disk_error))
+        self._retry_disk_at = time.monotonic() + 1
+        worker.stop()
+        return self.get()
 
     def close(self) -> None:
         with self._starting:
