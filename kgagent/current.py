@@ -16,9 +16,10 @@ class Recorder(Protocol):
 #: The `ctx` of the planner or capability that is running.
 running: ContextVar[Recorder | None] = ContextVar("kgagent.running", default=None)
 
-#: Makes a `ctx` on the innermost open store. The package's top level supplies it.
-outermost: Callable[[], Recorder]
+# The package's top level supplies these two, since they need the layers above their callers.
+outermost: Callable[[], Recorder]  # a `ctx` on the innermost open store
+in_memory: Callable[[], Any]  # a new workspace, for when no store is open
 
 
 def recorder(ctx: Recorder | None = None) -> Recorder:
-    return ctx or running.get() or outermost()
+    return ctx or running.get() or outermost()  # noqa: F821

@@ -43,3 +43,11 @@ class CapabilityError(KGAgentError):
 
 class Diverged(KGAgentError):
     """Today's code asks for other steps than the ones that a run recorded."""
+
+
+class ApprovalNeeded(KGAgentError):
+    """`invoke` has recorded a call that waits for approval; `iri` is the call and `run` its run."""
+
+    def __init__(self, iri: str, run: str) -> None:
+        super().__init__(f"The call <{iri}> needs approval; approve it, then resume the run <{run}>.")
+        self.iri, self.run = iri, run

@@ -1,0 +1,1 @@
+"""Records to RDF and back: the only code that knows the stored shape."""

@@ -117,7 +117,7 @@ class LLMClient:
         """Text in, text out: recorded in the history, and under the budget of the run around it."""
         if max_tokens < 1:
             raise BadInput(f"max_tokens must be at least 1, not {max_tokens}.")
-        request = Request(_as_messages(messages), None, max_tokens, temperature)
+        request = Request(as_messages(messages), None, max_tokens, temperature)
         return current.recorder(ctx).record_completion(self, request)
 
     async def acomplete(
@@ -163,7 +163,7 @@ def request_body(description: Mapping[str, Any], request: Request) -> dict[str, 
     return body
 
 
-def _as_messages(messages: Messages) -> tuple[Message, ...]:
+def as_messages(messages: Messages) -> tuple[Message, ...]:
     given = [Message("user", messages)] if isinstance(messages, str) else list(messages)
     if not given:
         raise BadInput("There are no messages to send; give at least one.")

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Annotated, Any, get_origin
 
 from kgagent.errors import BadInput
 
@@ -26,6 +26,7 @@ class Settings:
     model_url: str | None = _setting(None, "The model server's URL; for openai it ends in /v1.")
     model_price: str | None = _setting(None, "Dollars per million tokens as INPUT,OUTPUT, such as 3,15.")
     model_timeout: float = _setting(120, "Seconds that one model call may take.", gt=0)
+    model_concurrency: int | None = _setting(None, "Calls in flight per model (16; Ollama 4).", ge=1)
     native_tools: bool = _setting(True, "Use the provider's tool calling; off asks for JSON in text.")
     capabilities: Path | None = _setting(None, "A folder of capabilities, agents and planners.")
     load: tuple[Path, ...] = _setting((), "An RDF file to load when the server starts, once.")
@@ -34,6 +35,9 @@ class Settings:
     union: bool = _setting(False, "Merge all named graphs into the default graph of /sparql.")
     allow_hosts: tuple[str, ...] = _setting((), "A host that SERVICE, LOAD and lookups may fetch from.")
     allow_origins: tuple[str, ...] = _setting((), "A web origin that may use the server (CORS).")
+    endpoints: tuple[str, ...] = _setting((), "A remote SPARQL endpoint that agents may read, as NAME=URL.")
+    base_iri: str = _setting("urn:kgagent:new:", "The IRI under which agents create resources.")
+    approve_removals: bool = _setting(True, "Make an agent's removals wait for approval.")
     workers: int = _setting(16, "How many goals run at once.", ge=1)
     max_steps: int = _setting(20, "A goal's step limit, unless it has its own.", ge=1)
     max_cost_usd: float = _setting(1, "A goal's cost limit, unless it has its own.", gt=0)
@@ -68,8 +72,6 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _checked(name: str, value: Any) -> Any:
-    from typing import Annotated
-
     from pydantic import Field, TypeAdapter, ValidationError  # slow to import, and --help needs none of it
 
     settings = {setting.name: setting for setting in fields(Settings)}
@@ -81,7 +83,8 @@ def _checked(name: str, value: Any) -> Any:
     if get_origin(setting.type) is tuple and isinstance(value, str | Path):
         value = [value]
     bounds = {key: bound for key, bound in setting.metadata.items() if key != "help"}
+    hint: Any = Annotated[setting.type, Field(**bounds)]
     try:
-        return TypeAdapter(Annotated[setting.type, Field(**bounds)]).validate_python(value)
+        return TypeAdapter(hint).validate_python(value)
     except ValidationError as error:
         raise BadInput(f"The setting {name} cannot be {value!r}: {error.errors()[0]['msg']}.") from None

@@ -1,0 +1,1 @@
+"""The user's graph as agents see it: `ctx.kg` and the built-in capabilities."""

@@ -1,0 +1,43 @@
+"""The ways in which a run is taken off its thread. Not Exceptions, so that no planner swallows them."""
+
+from kgagent.history.records import Status
+
+
+class Halt(BaseException):
+    """Ends every run up to the one whose budget is `owner`; with no owner, all of the tree."""
+
+    status: Status
+
+    def __init__(self, reason: str, owner: object = None) -> None:
+        super().__init__(reason)
+        self.reason, self.owner = reason, owner
+
+
+class Wait(Halt):
+    """A call needs somebody's approval."""
+
+    status = Status.WAITING
+
+
+class Pause(Halt):
+    """The model is down, the day's money is spent or the server is stopping; the run goes on later."""
+
+    status = Status.QUEUED
+    cause: object = None  # the model's client, or its name
+    lost_s = 0.0  # spent finding that out, and not counted against the run's time
+
+
+class Stop(Halt):
+    """A limit was reached; `reason` is its name in the ontology."""
+
+    status = Status.STOPPED
+
+
+class Cancel(Halt):
+    status = Status.CANCELLED
+
+
+def gravest(errors: list[BaseException]) -> BaseException:
+    """Which of the errors of parallel calls decides what becomes of the run."""
+    rank: dict[type, int] = {Wait: 1, Pause: 2, Stop: 3, Cancel: 4}
+    return max(errors, key=lambda error: rank.get(type(error), 5))

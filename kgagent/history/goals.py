@@ -1,0 +1,135 @@
+"""Goals in the user's graphs, and what else users write there to steer runs."""
+
+import re
+from collections.abc import Collection, Iterator
+from datetime import date
+from typing import Any
+
+import pyoxigraph as ox
+
+from kgagent.history.rdf import Resource, describe, in_data, in_history, resource, select, term, unset
+from kgagent.history.records import Status
+from kgagent.history.runs import LIMITS
+from kgagent.store.base import Commit, Store
+from kgagent.terms import IRI, to_term
+
+_STORE = "urn:kgagent:store"
+
+_PENDING = in_history(
+    "?call trails:needsApproval true ; trails:run ?run . ?run trails:status ?status "
+    "FILTER(?status NOT IN (trails:Cancelled, trails:Succeeded)) "
+    "FILTER NOT EXISTS { ?decision trails:decides ?call } FILTER NOT EXISTS { ?call prov:endedAtTime ?end }"
+)
+
+#: None stands for all subjects: the write did not say which it touched.
+Subjects = Collection[str] | None
+
+
+def read(store: Store, iri: str) -> Resource:
+    """What the user's graphs say of a goal, or of anything else."""
+    return resource(store, iri, in_data)
+
+
+def quads(subject: str, **properties: Any) -> tuple[ox.Quad, ...]:
+    """For the user's default graph. None is left out, and a list is several values."""
+    return tuple(
+        ox.Quad(to_term(IRI(subject)), ox.NamedNode(term(name)), to_term(one))  # type: ignore[arg-type]
+        for name, value in properties.items()
+        for one in (value if isinstance(value, list) else [value])
+        if one is not None
+    )
+
+
+def without_run(store: Store, subjects: Subjects) -> Iterator[Resource]:
+    """The goals that are complete and have no run, in the natural order of their IRIs."""
+    pattern = (
+        f"{in_data('?goal a trails:Goal')} FILTER NOT EXISTS {{ {in_history('?run trails:goal ?goal')} }}"
+    )
+    for iri in sorted({goal for (goal,) in _each(store, "?goal", pattern, subjects)}, key=natural):
+        goal = read(store, iri)
+        if goal.all("goalText") or goal.all("plan"):
+            yield goal
+
+
+def natural(iri: str) -> list[str]:
+    """Sorts goal:2 before goal:10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", iri)]
+
+
+def is_pending(store: Store, call: str) -> bool:
+    return bool(_each(store, "?call", _PENDING, [call]))
+
+
+def answered_calls(store: Store, subjects: Subjects) -> list[tuple[str, str]]:
+    """Each call that waits and of which a user has said `approved`, with its run."""
+    pattern = f"{in_data('?call trails:approved ?yes')} {_PENDING}"
+    return sorted({(call, run) for call, run in _each(store, "?call ?run", pattern, subjects)})
+
+
+def steered_runs(store: Store, subjects: Subjects) -> set[str]:
+    """The runs that `subjects` are, or are the goals of, and that a user's triples could still steer."""
+    found = set()
+    statuses = "FILTER(?status IN (trails:Queued, trails:Running, trails:Waiting))"
+    cancelled = in_data("?s trails:cancel ?yes")
+    for link in ("?s trails:status ?status BIND(?s AS ?run)", "?run trails:goal ?s ; trails:status ?status"):
+        found |= {
+            run for _, run in _each(store, "?s ?run", f"{cancelled} {in_history(link)} {statuses}", subjects)
+        }
+    stopped = in_history("?run trails:goal ?s ; trails:status trails:Stopped")
+    limited = in_data(f"?s {'|'.join(f'trails:{name}' for name in LIMITS)} ?limit")
+    return found | {
+        run for _, run in _each(store, "?s ?run", f"{stopped} FILTER EXISTS {{ {limited} }}", subjects)
+    }
+
+
+def _each(store: Store, variables: str, pattern: str, subjects: Subjects) -> list[tuple[Any, ...]]:
+    """The solutions in which the first variable is one of `subjects`."""
+    text = f"SELECT {variables} {{ {pattern} }}"
+    if subjects is None:
+        return select(store, text)
+    first = variables.split()[0][1:]
+    return [row for subject in subjects for row in select(store, text, **{first: IRI(subject)})]
+
+
+def has_decided_call(store: Store, run: str) -> bool:
+    """Whether a decision in the run or below it has not been acted on."""
+    pattern = in_history(
+        "?below trails:parentRun* ?run . ?decision trails:inRun ?below ; trails:decides ?call "
+        "FILTER NOT EXISTS { ?call prov:startedAtTime ?start }"
+    )
+    return bool(select(store, f"SELECT ?call {{ {pattern} }} LIMIT 1", run=IRI(run)))
+
+
+def open_runs(store: Store) -> list[tuple[str, str, str | None, str | None]]:
+    """The run, goal, session and batch of each goal that has not ended, oldest first."""
+    pattern = in_history(
+        "?run trails:status ?status ; trails:goal ?goal ; trails:queuedAt ?time "
+        "OPTIONAL { ?run trails:session ?session } OPTIONAL { ?run trails:batch ?batch }"
+    )
+    text = f"SELECT ?time ?run ?goal ?session ?batch {{ {pattern} }}"
+    rows = [
+        row for status in Status if not status.is_final for row in select(store, text, status=term(status))
+    ]
+    rows.sort(key=lambda row: (row[0].rstrip("Z"), natural(row[2])))
+    return [row[1:] for row in rows]
+
+
+def spent_on_day(store: Store, day: date) -> tuple[float, int]:
+    """What goals spent in a UTC day: dollars, and the tokens that had no price."""
+    pattern = in_history(
+        "?run trails:day ?day FILTER EXISTS { ?run trails:parentRun* ?root . ?root trails:queuedAt ?queued } "
+        "?step trails:run ?run ; trails:inputTokens ?in ; trails:outputTokens ?out ; prov:endedAtTime ?end "
+        "OPTIONAL { ?step trails:costUsd ?cost } FILTER(STRSTARTS(STR(?end), STR(?day)))"
+    )
+    sums = "(SUM(COALESCE(?cost, 0)) AS ?usd) (SUM(IF(BOUND(?cost), 0, ?in + ?out)) AS ?tokens)"
+    usd, tokens = select(store, f"SELECT {sums} {{ {pattern} }}", day=day)[0]
+    return usd, tokens
+
+
+def examined_change(store: Store) -> int:
+    """The number of the last change that is known to have been searched for goals."""
+    return int(resource(store, _STORE).get("examinedChange", 0))
+
+
+def mark_examined(number: int) -> Commit:
+    return Commit(describe(_STORE, examinedChange=number), unset(_STORE, "examinedChange"))

@@ -1,0 +1,93 @@
+"""The stored shape of plans and critiques."""
+
+from collections.abc import Callable, Sequence
+
+from kgagent.errors import BadInput
+from kgagent.history.rdf import Resource, describe, in_history, resources, select, term
+from kgagent.history.records import Completion, PlanStep
+from kgagent.store.base import Store
+from kgagent.terms import IRI
+
+
+def describe_plan(iri: str, run: str, steps: Sequence[PlanStep], by: str, revises: list[str]) -> str:
+    iris = {step.name: IRI(f"{iri}/{position}") for position, step in enumerate(steps, 1)}
+    facts = describe(
+        iri,
+        a=(term("Plan"), term("prov_Plan"), term("prov_Entity")),
+        inRun=IRI(run),
+        step=list(iris.values()),
+        prov_wasGeneratedBy=IRI(by),
+        prov_wasRevisionOf=[IRI(plan) for plan in revises],
+    )
+    for position, step in enumerate(steps, 1):
+        facts += describe(
+            iris[step.name],
+            a=(term("PlanStep"), term("prov_Entity")),
+            position=position,
+            name=step.name,
+            tool=step.tool,
+            input=step.input,
+            description=step.description or None,
+            after=[iris[name] for name in step.after if name in iris],
+        )
+    return facts
+
+
+def read_plan(store: Store, iri: str) -> list[PlanStep]:
+    found = resources(store, "?plan trails:step ?s .", plan=IRI(iri))
+    return plan_steps(list(found), found.__getitem__)
+
+
+def plan_steps(iris: Sequence[str], read: Callable[[str], Resource]) -> list[PlanStep]:
+    """A plan's steps in order. Users write theirs in the same terms, with fewer of them."""
+    found = {iri: read(iri) for iri in iris}
+    names = {iri: str(one.get("name") or _last_segment(iri)) for iri, one in found.items()}
+    steps = []
+    for iri, one in sorted(found.items(), key=lambda item: (item[1].get("position", 0), names[item[0]])):
+        if len(one.all("tool")) != 1 or len(one.all("input")) > 1:
+            raise BadInput(
+                f"The plan's step {names[iri]!r} needs one trails:tool and at most one trails:input."
+            )
+        if strays := [after for after in one.all("after") if after not in names]:
+            raise BadInput(
+                f"The plan's step {names[iri]!r} is after <{strays[0]}>, which is not in the plan."
+            )
+        after = tuple(sorted(names[after] for after in one.all("after")))
+        steps.append(
+            PlanStep(
+                names[iri],
+                one.get("tool"),
+                str(one.get("input", "{}")),
+                after,
+                one.get("description", ""),
+                iri,
+            )
+        )
+    return steps
+
+
+def _last_segment(iri: str) -> str:
+    return iri[max(map(iri.rfind, "/#:")) + 1 :]
+
+
+def describe_critique(completion: Completion, text: str, accepted: bool) -> str:
+    return describe(
+        f"{completion.iri}/critique",
+        a=(term("Critique"), term("prov_Entity")),
+        inRun=IRI(completion.run),
+        text=text,
+        accepted=accepted,
+        prov_wasGeneratedBy=IRI(completion.iri),
+        prov_generatedAtTime=completion.ended,
+    )
+
+
+def critiques_in_session(store: Store, session: str) -> list[str]:
+    pattern = in_history(
+        "?run trails:session ?session . ?critique trails:inRun ?run ; a trails:Critique ;"
+        "trails:text ?text ; prov:generatedAtTime ?time"
+    )
+    return [
+        text
+        for (text,) in select(store, f"SELECT ?text {{ {pattern} }} ORDER BY ?time", session=IRI(session))
+    ]

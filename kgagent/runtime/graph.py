@@ -1,0 +1,302 @@
+"""`kgagent.open`: a store with its history, as Python users hold it."""
+
+import atexit
+import os
+import time
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import pyoxigraph as ox
+
+from kgagent.agent import again, events
+from kgagent.agent import workspace as workspaces
+from kgagent.agent.context import Context
+from kgagent.agent.launch import checked_limits, checked_text, graphs, iris
+from kgagent.agent.lifecycle import recorded_result
+from kgagent.agent.result import PlanResult
+from kgagent.agent.session import Session
+from kgagent.errors import BadInput, NotFound, Refused, StoreUnavailable, TimedOut
+from kgagent.history import goals, prompts, runs
+from kgagent.history.catalogue import HISTORY_TERMS
+from kgagent.history.journal import steps_of
+from kgagent.history.rdf import resource, term
+from kgagent.history.records import Completion, RunRecord, Status
+from kgagent.history.sessions import new_iri
+from kgagent.llm import LLMClient, request_body
+from kgagent.runtime import loading
+from kgagent.runtime.intake import Intake
+from kgagent.runtime.models import Models
+from kgagent.runtime.settings import Settings, read_settings
+from kgagent.runtime.workers import Workers
+from kgagent.store.base import Commit, Load, Options, Progress, Query, Store, Until, Update
+from kgagent.store.folder import FolderStore, is_locked, try_lock
+from kgagent.store.local import LocalStore
+from kgagent.terms import IRI, node, principal_iri, to_term
+from kgagent.tools.knowledge import ToolOptions
+from kgagent.tools.rows import to_python
+from kgagent.tools.view import graph_name
+
+NO_SERVER_S = 5  # how long `wait` gives a server to appear
+
+
+def open(source: str | os.PathLike[str] | ox.Store | None = None, **settings: Any) -> "KnowledgeGraph":
+    """Open a data folder, a pyoxigraph store or, with nothing, a store in memory. Keywords are settings.
+
+    Until it is closed, runs and calls are recorded here. Opening never starts a goal.
+    """
+    kg = KnowledgeGraph(source, read_settings(settings))
+    workspaces.opened.append(kg.workspace)
+    return kg
+
+
+class KnowledgeGraph:
+    def __init__(self, source: str | os.PathLike[str] | ox.Store | None, settings: Settings) -> None:
+        if isinstance(source, str) and "://" in source:
+            raise BadInput("A store at a URL is not supported yet; open a data folder or a pyoxigraph.Store.")
+        self.settings = settings
+        self.folder = None if source is None or isinstance(source, ox.Store) else Path(source).expanduser()
+        self._models = Models(settings)
+        self._workers: Workers | None = None
+        with ExitStack() as cleanup:
+            self.store = _store(self.folder or source, settings)
+            cleanup.callback(self.store.close)
+            self.workspace = workspaces.Workspace(
+                self.store, self._models, _tool_options(settings), self.folder
+            )
+            cleanup.callback(self.workspace.close)
+            self.events = self.workspace.events
+            self.workspace.catalogue.install_ontology()
+            if settings.capabilities:
+                loading.load_capabilities(self.workspace, settings.capabilities)
+            self._intake = Intake(self.workspace, settings)
+            self._intake.open(others_write=isinstance(source, ox.Store))
+            cleanup.callback(self._intake.close)
+            self._cleanup = cleanup.pop_all()
+        if self.folder:
+            atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with suppress(ValueError):
+            workspaces.opened.remove(self.workspace)
+        with suppress(StoreUnavailable):
+            self._cleanup.close()
+
+    def query(self, sparql: str, /, **bindings: Any) -> Any:
+        """As at /sparql. Rows for SELECT, a bool for ASK, else an rdflib graph. Keywords bind variables."""
+        return to_python(self.store.query(Query(sparql, bindings=_terms(bindings))))
+
+    def update(self, sparql: str, /, **bindings: Any) -> None:
+        self.store.update(Update(sparql, bindings=_terms(bindings)))
+
+    def load(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        data: str | bytes | None = None,
+        format: str | None = None,
+        graph: str | None = None,
+        progress: Progress | None = None,
+    ) -> int:
+        """Add a file, or `data` (Turtle unless `format` says otherwise). Gives the number of statements."""
+        if (path is None) == (data is None) or "\n" in str(path):
+            raise BadInput("Give load the path of a file, or RDF text as data=.")
+        source = Path(path).expanduser() if path else data.encode() if isinstance(data, str) else data or b""
+        media_type = _media_type(format or "turtle") if format or not path else None
+        target = graph_name(graphs(graph)[0]) if graph else None
+        return self.store.load(Load(source, media_type, target), progress).count or 0
+
+    def context(self, principal: str | None = None) -> Context:
+        """A `ctx` whose runs and calls are recorded here, as `principal`'s."""
+        return Context(self.workspace, principal)
+
+    def session(self, iri: str, principal: str | None = None) -> Session:
+        return Session.load(iri, principal, self.context())
+
+    def submit(
+        self,
+        text: str,
+        *,
+        iri: str | None = None,
+        principal: str | None = None,
+        planner: str | None = None,
+        agent: str | None = None,
+        tools: Iterable[str] | str = (),
+        session: Session | str | None = None,
+        about: Iterable[str] | str = (),
+        after: Iterable[str] | str = (),
+        batch: str | None = None,
+        source_graphs: Iterable[str] | str = (),
+        target_graph: str | None = None,
+        review: bool = False,
+        max_steps: int | None = None,
+        max_tokens: int | None = None,
+        max_cost_usd: float | None = None,
+        max_wall_time_s: float | None = None,
+    ) -> IRI:
+        """Insert a goal into the default graph, for a server to run. Gives its IRI."""
+        goal = IRI(iri or new_iri("goal"))
+        if iri and runs.run_of_goal(self.store, goal):
+            raise BadInput(f"The goal <{goal}> already has a run; give the new goal another IRI.")
+        if isinstance(session, Session):
+            principal = principal or session.attach(self.workspace).principal
+            session = session.attach(self.workspace).iri
+        limits = {"max_steps": max_steps, "max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+        checked = checked_limits(limits | {"max_wall_time_s": max_wall_time_s})
+        links = {"about": iris(about), "after": iris(after), "session": iris(session), "batch": iris(batch)}
+        links |= {"sourceGraph": graphs(source_graphs), "targetGraph": graphs(target_graph)}
+        self._say(
+            goal,
+            principal,
+            a=term("Goal"),
+            goalText=checked_text(text),
+            planner=planner,
+            agent=agent,
+            tool=[tools] if isinstance(tools, str) else list(tools),
+            review=review or None,
+            **{name: list(map(IRI, values)) for name, values in links.items()},
+            **dict(zip(runs.LIMITS, vars(checked).values(), strict=True)),
+        )
+        return goal
+
+    def wait(self, goal: str, timeout: float | None = None) -> PlanResult:
+        """The result of a goal or a run, once it has ended or waits for approval."""
+        began, pause = time.monotonic(), 0.002
+        last_served = began
+        while (run := self.run(goal)).status in (Status.QUEUED, Status.RUNNING):
+            time.sleep(pause := min(pause * 1.5, 0.2))
+            if self.is_served or not run.goal:
+                last_served = time.monotonic()
+            why = run.reason or ("" if self.is_served else "No server is taking goals from this store.")
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimedOut(f"<{goal}> is still {run.status} after {timeout:g} s. {why}".strip())
+            if timeout is None and time.monotonic() - last_served > (NO_SERVER_S if self.folder else 0):
+                raise Refused(
+                    "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
+                )
+        return recorded_result(self.store, run)
+
+    def serve_goals(self, llm: LLMClient | None = None, *, only: Collection[str] | None = None) -> None:
+        """Run goals, or `only` those named, on background threads until this is closed. This spends money."""
+        if self._workers:
+            raise Refused("This store is already taking goals.")
+        if self.folder and only is None:
+            if not (lock := try_lock(self.folder, "server")):
+                raise Refused(
+                    f"Another server is using the data folder {self.folder}; stop it, or choose another."
+                )
+            self._cleanup.callback(lock.close)
+        self._models.default = llm
+        if self.settings.model and not llm:
+            self._models(None)  # a misspelt provider should stop the start, not each goal
+        loading.load_once(self.store, self.settings.load if only is None else ())
+        loading.describe_code(self.workspace)
+        self._workers = Workers(self.workspace, self.settings, self._intake, only)
+        self._cleanup.callback(self._workers.close)
+
+    @property
+    def is_served(self) -> bool:
+        """Whether this process or another one is taking goals from the store."""
+        return bool(self._workers or (self.folder and is_locked(self.folder, "server")))
+
+    def run(self, name: str) -> RunRecord:
+        """A run by its IRI, by the part of that after the last colon, or by its goal."""
+        iri = name.strip().removeprefix("<").removesuffix(">")
+        iri = iri if ":" in iri else runs.PREFIX + iri
+        node(iri)
+        if found := runs.find_run(self.store, iri) or runs.run_of_goal(self.store, iri):
+            return found
+        raise NotFound(f"There is no run or goal {name}; `kgagent runs` lists the runs.")
+
+    def result(self, run: str) -> PlanResult:
+        """A run as it now stands."""
+        return recorded_result(self.store, self.run(run))
+
+    def resume(self, run: str, **options: Any) -> PlanResult:
+        """Go on with a run here. Takes `llm`, `tools`, the planner's options and new limits."""
+        return again.resume(self.workspace, self.run(run).iri, **options).go()
+
+    def fork(self, run: str, at: int, *, principal: str | None = None, **options: Any) -> PlanResult:
+        """A new run that shares the steps before `at`. Takes `observation` and `resume`'s options."""
+        source = self.run(run)
+        actor = principal_iri(principal) if principal else source.principal
+        return again.fork(self.workspace, source.iri, at, actor, **options).go()
+
+    def replay(self, run: str, **options: Any) -> PlanResult:
+        """Check that today's code takes the recorded steps, with no model or tool. Raises Diverged if not."""
+        return again.replay(self.workspace, self.run(run).iri, **options)
+
+    def approve(
+        self, call: str, approved: bool = True, reason: str | None = None, principal: str | None = None
+    ) -> None:
+        """Answer a call that waits. A goal's run then goes on by itself; any other by `resume`."""
+        if not goals.is_pending(self.store, call):
+            raise NotFound(f"<{call}> is not a call that waits for approval.")
+        self._say(call, principal, approved=approved, reason=reason)
+
+    def cancel(self, run: str, principal: str | None = None) -> None:
+        """Stop a run and its children, in whichever process they are."""
+        record = self.run(run)
+        if not record.status.is_final:
+            self._say(record.iri, principal, cancel=True)
+
+    def prompt(self, completion: str) -> dict[str, Any]:
+        """The body of the request that a completion sent."""
+        if run := resource(self.store, completion).get("run"):
+            steps = steps_of(self.store, self.run(run))
+            if isinstance(step := steps[completion.removeprefix(f"{run}/")], Completion):
+                return request_body(step.prompt.model, prompts.rebuild(self.store, step.prompt, steps))
+        raise NotFound(f"<{completion}> is not a model call; `kgagent trace` shows a run's.")
+
+    def events_so_far(self, run: str) -> list[events.Event]:
+        return events.recorded(self.store, runs.read_run(self.store, run))
+
+    def _say(self, subject: str, principal: str | None, **properties: Any) -> None:
+        commit = Commit(add=goals.quads(subject, **properties), principal=principal_iri(principal))
+        self.store.commit(commit, Until.SYNCED)
+
+
+def _store(source: Any, settings: Settings) -> Store:
+    options = Options(
+        settings.query_timeout, settings.memory_mb, settings.union, settings.allow_hosts, HISTORY_TERMS
+    )
+    return FolderStore(source, options) if isinstance(source, Path) else LocalStore(source, options)
+
+
+def _tool_options(settings: Settings) -> ToolOptions:
+    return ToolOptions(
+        settings.base_iri,
+        settings.approve_removals,
+        settings.endpoints,
+        settings.allow_hosts,
+        settings.query_timeout,
+    )
+
+
+def _terms(bindings: dict[str, Any]) -> dict[str, Any]:
+    return {name: to_term(value) for name, value in bindings.items()}
+
+
+def _media_type(name: str) -> str:
+    aliases = {
+        "turtle": "ttl",
+        "xml": "rdf",
+        "owl": "rdf",
+        "json-ld": "jsonld",
+        "ntriples": "nt",
+        "nquads": "nq",
+    }
+    known = ox.RdfFormat.from_extension(
+        aliases.get(name.lower(), name.lower())
+    ) or ox.RdfFormat.from_media_type(name)
+    if known is None:
+        raise BadInput(f"{name!r} is not an RDF format; use ttl, trig, nt, nq, rdf or jsonld.")
+    return known.media_type

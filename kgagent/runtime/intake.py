@@ -1,0 +1,181 @@
+"""From a user's write to its effect on runs: new goals, approvals, cancellations and changed limits.
+
+This runs before the write is acknowledged, so a goal's run can be queried as soon as its INSERT returns.
+It never starts work; that is for `workers`.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from kgagent.agent.halts import Cancel
+from kgagent.agent.lifecycle import cancel_idle, settle
+from kgagent.agent.workspace import Workspace
+from kgagent.errors import BadInput
+from kgagent.history import goals, runs
+from kgagent.history.rdf import Resource, now, term
+from kgagent.history.records import Decision, RunRecord, Status
+from kgagent.history.steps import describe_decision
+from kgagent.runtime.goals import iri_at, is_cancelled, limits_of, own_limits
+from kgagent.runtime.settings import Settings
+from kgagent.store.base import Change, Commit, Until
+from kgagent.terms import from_term
+
+MAX_LOOKUPS = 1000  # past this many subjects, one scan is quicker
+_RUNS_PER_COMMIT = 1000
+_COMPLETING = {term("a"), term("goalText"), term("plan")}
+_DECIDING = {term("approved")}
+_STEERING = {term("cancel"), *map(term, runs.LIMITS)}
+_LIMIT_OF = {
+    "MaxSteps": "max_steps",
+    "MaxTokens": "max_tokens",
+    "MaxCost": "max_cost_usd",
+    "MaxWallTime": "max_wall_time_s",
+}
+
+
+class Intake:
+    def __init__(self, workspace: Workspace, settings: Settings) -> None:
+        self._workspace, self._store, self._settings = workspace, workspace.store, settings
+        self._examined = -1
+        self._lock = threading.RLock()
+        #: Told of goals' runs whose status has changed; None if another process may have changed any.
+        self.on_runs: Callable[[list[RunRecord] | None], None] = lambda _: None
+
+    def open(self, *, others_write: bool) -> None:
+        """Watch the store, and catch up on a write that a crash left unexamined."""
+        self._store.watch(self._examine)
+        with self._lock:
+            if self._store.is_holder and self._examined < 0:
+                last = self._store.last_change()
+                self._examined = last.number
+                if others_write or goals.examined_change(self._store) != last.number:
+                    self._examine(Change(last.number, last.principal))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._store.is_holder and self._examined > 0:
+                self._store.commit(goals.mark_examined(self._examined))
+
+    def _examine(self, change: Change) -> None:
+        with self._lock:
+            if not self._store.is_holder:
+                self._steer_live(change)
+                if any(_touched(change, wanted) != set() for wanted in (_COMPLETING, _DECIDING, _STEERING)):
+                    self.on_runs(None)
+                return
+            if change.number != self._examined + 1:  # one was missed, so look at everything
+                change = Change(change.number, change.principal)
+            to_review = self._decide(change) | self._steered(change)
+            new = self._queue(change)
+            self._steer_live(change)
+            self.on_runs([*new, *filter(None, (self.review(run, change.principal) for run in to_review))])
+            self._examined = change.number
+
+    def _queue(self, change: Change) -> list[RunRecord]:
+        time = now()
+        found = goals.without_run(self._store, _touched(change, _COMPLETING))
+        new = [
+            _queued(
+                goal,
+                RunRecord(runs.run_iri(goal.iri), goal=goal.iri, principal=change.principal, queued=time),
+            )
+            for goal in found
+        ]
+        for start in range(0, len(new), _RUNS_PER_COMMIT):
+            facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
+            self._store.commit(Commit(facts), Until.SENT)
+        return new
+
+    def _decide(self, change: Change) -> set[str]:
+        """Copy each answer into the history, with its author. Gives the runs that may now go on."""
+        roots = set()
+        for call, run in goals.answered_calls(self._store, _touched(change, _DECIDING)):
+            said = goals.read(self._store, call)
+            approved = all(str(value).lower() in ("true", "1") for value in said.all("approved"))
+            reason = said.get("reason") or said.get("rdfs_comment")
+            decision = Decision(approved, change.principal, None if reason is None else str(reason))
+            self._store.commit(Commit(describe_decision(run, call, decision)))
+            roots.add(runs.root_of(self._store, run).iri)
+        return roots
+
+    def _steered(self, change: Change) -> set[str]:
+        return goals.steered_runs(self._store, _touched(change, _STEERING))
+
+    def _steer_live(self, change: Change) -> None:
+        subjects = _touched(change, _STEERING)
+        for run, budget in list(self._workspace.live.items()) if subjects != set() else ():
+            if subjects is None or run in subjects or budget.goal in subjects:
+                with suppress(
+                    BadInput
+                ):  # say, two values between an INSERT and its DELETE: keep the old limits
+                    self.steer(run, change.principal)
+
+    def steer(self, run: str, principal: str | None = None, *, is_new: bool = False) -> Resource:
+        """Bring a live run's budget in line with the user's triples. Gives its goal."""
+        budget = self._workspace.live.get(run)
+        if not budget:
+            return Resource()
+        with budget.steering:
+            goal = goals.read(self._store, budget.goal) if budget.goal else Resource()
+            if is_cancelled(goal) or (not is_new and is_cancelled(goals.read(self._store, run))):
+                budget.halt = Cancel(_cancelled_by(principal), budget)
+            elif goal.values:  # a goal that is deleted keeps the limits that it had
+                budget.limits = limits_of(goal, self._settings)
+                budget.needs_price = bool(goal.all("maxCostUsd"))
+            return goal
+
+    def review(self, run: str, principal: str | None = None) -> RunRecord | None:
+        """Move an idle run on, if the user's triples now call for it. Gives it if it is a goal's."""
+        store = self._store
+        record = runs.read_run(store, run)
+        goal = goals.read(store, record.goal) if record.goal else Resource()
+        if is_cancelled(goal) or is_cancelled(goals.read(store, run)):
+            cancel_idle(self._workspace, run, _cancelled_by(principal))
+            if record.parent:  # its parent may have been waiting for it
+                return self._requeue(runs.root_of(store, run).iri, lambda root: root.status is Status.WAITING)
+            return record if record.goal else None
+        return self._requeue(run, lambda record: self._can_go_on(record, goal))
+
+    def _requeue(self, run: str, is_due: Callable[[RunRecord], bool]) -> RunRecord | None:
+        with self._workspace.claims.holding(run) as is_ours:  # whoever has it reviews it afterwards
+            record = runs.read_run(self._store, run)
+            if not (is_ours and record.goal and is_due(record)):
+                return None
+            record.status = Status.QUEUED
+            record.answer = record.reason = record.terminated_by = None
+            settle(self._workspace, record, Until.APPLIED)
+            return record
+
+    def _can_go_on(self, record: RunRecord, goal: Resource) -> bool:
+        if record.status is Status.WAITING:
+            return goals.has_decided_call(self._store, record.iri)
+        if record.task and (name := _LIMIT_OF.get(record.terminated_by or "")):
+            with suppress(BadInput):
+                had, has = getattr(record.task.limits, name), getattr(own_limits(goal), name)
+                return had is not None and has is not None and has > had + 1e-9
+        return False
+
+
+def _queued(goal: Resource, run: RunRecord) -> RunRecord:
+    with suppress(BadInput):  # it is reported when the run starts
+        run.session, run.batch = iri_at(goal, "session"), iri_at(goal, "batch")
+    return run
+
+
+def _cancelled_by(principal: str | None) -> str:
+    return f"Cancelled by <{principal}>." if principal else "Cancelled."
+
+
+def _touched(change: Change, predicates: Iterable[str]) -> set[str] | None:
+    """The subjects whose `predicates` the write may have changed; None for any."""
+    wanted = set(predicates)
+    if change.quads is None:
+        return set() if change.predicates is not None and wanted.isdisjoint(change.predicates) else None
+    subjects = {
+        from_term(quad.subject)
+        for quad in change.quads
+        if quad.predicate.value in wanted
+        and (quad.predicate.value != term("a") or from_term(quad.object) == term("Goal"))
+    }
+    return subjects if len(subjects) <= MAX_LOOKUPS else None
