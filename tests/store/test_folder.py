@@ -12,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgagent.errors import BadInput, StoreUnavailable
-from kgagent.store.base import Commit, Load, Query, Until, Update, View
+from kgagent.store.base import Commit, Load, Options, Query, Until, Update, View
+from kgagent.store.disk import WriteAheadLog
 from kgagent.store.folder import FolderStore, is_locked, try_lock
-from kgagent.store.process import codec
+from kgagent.store.process import codec, layout
+from kgagent.store.process.child import Engine
 from tests.support.folders import (
     INCREMENT,
     counter,
@@ -99,6 +101,19 @@ def test_the_log_is_flushed_while_commits_go_on(store):
     tables = len(list(store.path.glob("graph/*.sst")))
     eventually(tables_appear)
     assert sum(log.stat().st_size for log in store.path.glob("graph/*.log")) < 48 << 20
+
+
+def test_a_worker_syncs_when_asked_and_only_then(tmp_path, monkeypatch):
+    syncs, sync = [], WriteAheadLog.sync
+    monkeypatch.setattr(WriteAheadLog, "sync", lambda log: syncs.append(sync(log)))
+    layout.prepare(tmp_path)
+    engine = Engine()
+    engine.on_open(None, tmp_path, Options())
+    engine.on_change(None, INCREMENT, None)
+    engine.on_settle(None, sync=False)
+    assert len(syncs) == 0
+    engine.on_settle(None, sync=True)
+    assert len(syncs) == 1
 
 
 def test_suspect_queries_see_every_write_and_leave_one_checkpoint(store):

@@ -190,6 +190,17 @@ def test_commits_that_died_with_the_worker_are_sent_again_unasked(store):
     assert steps(store) == 5
 
 
+def test_commits_to_a_stalled_worker_do_not_pile_up_without_end(store):
+    [worker] = workers(store.path)
+    worker.suspend()
+    sender = in_background(lambda: [store.commit(step(number), Until.SENT) for number in range(3000)])
+    with pytest.raises(TimeoutError):
+        sender.result(timeout=0.2)
+    worker.resume()
+    sender.result()
+    assert steps(store) == 3000
+
+
 @pytest.mark.parametrize("text", [ENDLESS, UNPARSEABLE], ids=["evaluating", "parsing"])
 def test_workers_end_with_a_killed_parent_and_the_folder_opens_at_once(tmp_path, text):
     code = f"""
