@@ -41,11 +41,8 @@ class Reading:
     def __iter__(self) -> Iterator[ox.Quad]:
         source = self._load.source
         try:
-            with (
-                source.open("rb")
-                if isinstance(source, Path)
-                else io.BufferedReader(io.BytesIO(source)) as file
-            ):
+            raw = io.FileIO(source) if isinstance(source, Path) else io.BytesIO(source)
+            with io.BufferedReader(cast(io.RawIOBase, raw)) as file:
                 yield from self._read(
                     file, source.stat().st_size if isinstance(source, Path) else len(source)
                 )
@@ -60,7 +57,7 @@ class Reading:
                 f"{self._name} has a term over {limits.TERM_BYTES >> 20} MB; shorten it."
             ) from None
 
-    def _read(self, file: io.BufferedReader, size: int) -> Iterator[ox.Quad]:
+    def _read(self, file: "io.BufferedReader[io.RawIOBase]", size: int) -> Iterator[ox.Quad]:
         load, rdf_format = self._load, self._format()
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         if stream.peek(3).startswith(codecs.BOM_UTF8):

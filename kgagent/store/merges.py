@@ -80,7 +80,7 @@ class Merges:
         if not self._remember:
             return _Merge(graphs)
         with self._lock:
-            merge = self._merges[graphs] = self._merges.pop(graphs, None) or _Merge(graphs)
+            merge = self._merges[graphs] = self._merges.pop(graphs, _Merge(graphs))
             with_copies = [key for key, other in self._merges.items() if other.copy is not None]
             for key in {*with_copies[:-_COPIES_KEPT], *list(self._merges)[:-_MERGES_KEPT]}:
                 del self._merges[key]

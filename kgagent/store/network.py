@@ -32,13 +32,11 @@ def check_url(keyword: str, url: str, allowed_hosts: tuple[str, ...]) -> str:
     """The URL's host and port. No message holds the URL itself, which may carry credentials."""
     match = _URL.match(url.lower())
     if not match:
-        raise Refused(f"{keyword} takes only a plain http or https URL on a host in allowed_hosts.")
+        raise Refused(f"{keyword} takes only a plain http or https URL on a host in allow_hosts.")
     scheme, host, port = match.groups()
     address = f"{host}:{port or (443 if scheme == 'https' else 80)}"
     if not any(allowed.lower() in (host, address) for allowed in allowed_hosts):
-        raise Refused(
-            f"{keyword} may not reach {address}; add it to the allowed_hosts setting to permit that."
-        )
+        raise Refused(f"{keyword} may not reach {address}; add it to the allow_hosts setting to permit that.")
     return address
 
 

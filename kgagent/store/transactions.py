@@ -45,7 +45,7 @@ class Transaction:
     def _rows(self, quads: Sequence[ox.Quad], variables: str) -> str:
         """A pattern with one solution for each quad. SPARQL has no syntax for a stored blank node."""
         function = ox.NamedNode(f"urn:kgagent:quads:{len(self.functions)}")
-        self.functions[function] = lambda row, place: quads[int(row.value)][int(place.value)]  # type: ignore[assignment]
+        self.functions[function] = lambda row, place: quads[int(row.value)][int(place.value)]
         binds = " ".join(
             f"BIND({function}(?row, {place}) AS ?{name})" for place, name in enumerate(variables)
         )

@@ -39,7 +39,8 @@ def bind(tokens: Tokens, bindings: Mapping[str, Term]) -> Bound:
         value = str(term)
         if not has_syntax:
             function = ox.NamedNode(f"urn:kgagent:bound:{number}")
-            bound.functions[function], value = _constant(term), f"{function}()"
+            bound.functions[function] = _constant(term)
+            value = f"COALESCE({function}(), 0)"  # the engine joins by index only on what cannot be unbound
         for index in uses[name]:
             place = tokens.frames[index].place
             if _is_assigned(tokens, index):

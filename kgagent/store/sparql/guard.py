@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyoxigraph as ox
 
-from kgagent.errors import BadInput, TooLarge
+from kgagent.errors import BadInput, Refused, TooLarge
 from kgagent.store import limits, network
 from kgagent.store.base import Options, Update, View
 from kgagent.store.graphs import HISTORY_GRAPH, UserGraph, check_writable
@@ -180,9 +180,16 @@ class _Writer:
                 edits[name] = str(self._readable(self._iri(name)))
                 continue
             graph = tokens.spelling(name)
+            if tokens.find("SELECT", range(group.start, group.end)):
+                # The engine matches it against every graph, by a variable that no filter can name.
+                raise Refused(
+                    f"An update of the data cannot have a sub-select inside GRAPH {graph}; "
+                    "put GRAPH inside the sub-select."
+                )
             fence = f" FILTER(!BOUND({graph}) || !sameTerm({graph}, {HISTORY_GRAPH})) "
-            edits[keyword], edits[group.end] = "{ GRAPH", f"}} {fence} }}"
-            # The engine matches an inner sub-select, EXISTS or MINUS against every graph, not only this one.
+            # The idle filters keep the new group from making `OPTIONAL GRAPH ...` valid.
+            edits[keyword], edits[group.end] = "FILTER(true) { GRAPH", f"}} {fence} }} FILTER(true)"
+            # An inner group, as of EXISTS, may be matched before the variable is bound.
             for start in tokens.find("{", range(group.start + 1, group.end)):
                 if (inner := tokens.opened[start]).place is Place.PATTERN:
                     filters[inner.end] = filters.get(inner.end, "") + fence

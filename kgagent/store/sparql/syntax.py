@@ -35,27 +35,36 @@ def explain(
         (EMPTY.update if update else EMPTY.query)(text + _POISON, base_iri=base_iri, prefixes=dict(prefixes))
     except SyntaxError as original:
         report = str(original)
-    where = re.match(r"error at (\d+):(\d+)", report)
-    lines = text.split("\n")
-    line, column = (int(where[1]), int(where[2])) if where else (len(lines) + 1, 0)
+    offset = _offset(text + _POISON, report)
+    if offset >= len(text) and error.msg and not error.msg.startswith("error at"):
+        return BadInput(f"Syntax error: {error.msg[:200]}.")
+    offset = min(offset, len(text.rstrip()))
+    line, start = text.count("\n", 0, offset) + 1, text.rfind("\n", 0, offset) + 1
+    words = text[start:].partition("\n")[0]
 
-    for prefix in tokens.undeclared:
-        use = (
-            re.search(rf"(?<![\w:/#-]){re.escape(prefix)}:", lines[line - 1]) if line <= len(lines) else None
-        )
-        if use:
+    for prefix in dict.fromkeys(tokens.undeclared[:20]):
+        if use := re.search(rf"(?<![\w:/#-]){re.escape(prefix)}:", words):
             return BadInput(
                 f"The prefix {prefix}: at line {line}, column {use.start() + 1} is not declared; "
                 f"add PREFIX {prefix}: <...> or write the IRI in full."
             )
-    if line > len(lines) and error.msg and not error.msg.startswith("error at"):
-        return BadInput(f"Syntax error: {error.msg[:200]}.")
-    line, column = min((line, column), (len(lines), len(lines[-1]) + 1))
-    near = lines[line - 1][max(0, column - 30) : column + 15].strip()
+    column = offset - start + 1
+    near = words[max(0, column - 25) : column + 25].strip()
     return BadInput(
         f"Syntax error at line {line}, column {column}{f', near {near!r}' if near else ''}"
         f"{_cause(report + ', ' + str(error), tokens.well_formed)}."
     )
+
+
+def _offset(text: str, report: str) -> int:
+    """Where the fault is. The engine reports how far it read, which is past each keyword that it tried."""
+    where = re.match(r"error at (\d+):(\d+)", report)
+    if not where:
+        return len(text)
+    line, column = int(where[1]), int(where[2])
+    tried = re.findall(r"(?:expected|of|,) ([A-Z][A-Za-z0-9_]+)(?=,|$)", report)
+    read = sum(len(before) + 1 for before in text.split("\n")[: line - 1]) + column - 1
+    return max(0, read - max(map(len, tried), default=0))
 
 
 def _cause(report: str, well_formed: bool) -> str:

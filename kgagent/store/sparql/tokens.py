@@ -44,9 +44,9 @@ _KEYWORD = re.compile(
 )
 _GUARDED = re.compile("GRAPH|SERVICE|FROM", re.IGNORECASE | re.ASCII)
 _HIDES_CODE = {ord(character): f"\\u{ord(character):04X}" for character in "#'()"}
-_OPENERS = frozenset(["{", "(", "[", "<<", "<<(", "{|"])
-_CLOSERS = frozenset(["}", ")", "]", ">>", ")>>", "|}"])
-_LINKS = frozenset(["{", "BIND", "FILTER", "||", "&&", *".;+-*/|!^"])
+_OPENER_OF = {"}": "{", ")": "(", "]": "[", ">>": "<<", ")>>": "<<(", "|}": "{|"}
+_OPENERS = frozenset(_OPENER_OF.values())
+_LINKS = frozenset(["{", "[", "<<", "~", "BIND", "FILTER", "||", "&&", *".;+-*/|!^"])
 _OPERAND_ENDS = frozenset([")", ")>>", "}", "TRUE", "FALSE"])
 _TERMS = frozenset(["iri", "string", "variable", "name", "number", "language"])
 
@@ -148,8 +148,8 @@ def tokenize(text: str, prefixes: Iterable[str]) -> Tokens:
                 tokens.well_formed = False
                 return tokens
 
-        if kind in _CLOSERS:
-            tokens.well_formed &= frame.parent is not None
+        if kind in _OPENER_OF:
+            tokens.well_formed &= tokens.kind(frame.start) == _OPENER_OF[kind]
             frame.end, frame = len(kinds), frame.parent or frame
         elif kind == "SELECT":
             frame.place = Place.CLAUSE
@@ -158,9 +158,7 @@ def tokenize(text: str, prefixes: Iterable[str]) -> Tokens:
         kinds.append(kind)
         position = start + len(token)
 
-        if frame.place is not Place.DATA and (
-            kind in _LINKS or (kind == "," and frame.place is Place.PATTERN)
-        ):
+        if frame.place is not Place.DATA and _deepens(tokens, kind, frame):
             links = 0 if kind == ";" and frame.parent is None else links + 1
             if links > limits.OPERATORS:
                 raise TooLarge(
@@ -171,6 +169,15 @@ def tokenize(text: str, prefixes: Iterable[str]) -> Tokens:
             frame = tokens.opened[len(kinds) - 1] = _open(tokens, frame)
     tokens.well_formed &= frame.parent is None
     return tokens
+
+
+def _deepens(tokens: Tokens, kind: str, frame: Frame) -> bool:
+    """Whether a token adds a level to the tree that the engine builds."""
+    if frame.place is Place.PATTERN and (kind == "," or tokens.kind(frame.start) == "("):
+        return True  # another object, or a member of a collection
+    if kind in ("+", "-") and tokens.kind(len(tokens.kinds) - 2) == ",":
+        return False  # the sign of a member of a list
+    return kind in _LINKS or (kind == "(" and frame.place is Place.CLAUSE)
 
 
 def _first_word(letters: str) -> str:
