@@ -2,18 +2,16 @@
 
 import atexit
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Flask, current_app, has_app_context
 
-import kgagent
 from kgagent.errors import BadInput
+from kgagent.llm import LLMClient
+from kgagent.runtime.graph import KnowledgeGraph
+from kgagent.runtime.graph import open as open_graph
 from kgagent.runtime.settings import read_settings
 from kgagent.server.site import Site
-
-if TYPE_CHECKING:
-    from kgagent.llm import LLMClient
-    from kgagent.runtime.graph import KnowledgeGraph
 
 
 class KGAgent:
@@ -27,8 +25,8 @@ class KGAgent:
         self,
         app: Flask | None = None,
         url_prefix: str = "",
-        kg: "KnowledgeGraph | None" = None,
-        llm: "LLMClient | None" = None,
+        kg: KnowledgeGraph | None = None,
+        llm: LLMClient | None = None,
         **settings: Any,
     ) -> None:
         self._url_prefix, self._kg, self._llm = url_prefix, kg, llm
@@ -46,7 +44,7 @@ class KGAgent:
         with ExitStack() as cleanup:
             kg = self._kg
             if kg is None:
-                kg = kgagent.open(settings.data, **vars(settings))
+                kg = open_graph(settings.data, **vars(settings))
                 cleanup.callback(kg.close)
             site = Site(kg, settings)
             cleanup.callback(site.closing.set)
@@ -66,7 +64,7 @@ class KGAgent:
         return next((site for site in self._sites if site is current), self._sites[-1])
 
     @property
-    def kg(self) -> "KnowledgeGraph":
+    def kg(self) -> KnowledgeGraph:
         return self.site.kg
 
     def close(self) -> None:

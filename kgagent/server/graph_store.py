@@ -1,11 +1,10 @@
 """The SPARQL 1.1 Graph Store Protocol, over the user's graphs."""
 
-from pathlib import Path
-
 import pyoxigraph as ox
 from flask import Request, Response
 
 from kgagent.errors import BadInput, NotFound
+from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.server import formats, incoming
 from kgagent.server.access import Caller
 from kgagent.server.outgoing import answer_response, empty_response
@@ -14,8 +13,8 @@ from kgagent.store.base import GraphName, Load, Query, Store, Update, View
 from kgagent.store.results import boolean
 
 
-def graph_store(store: Store, folder: Path | None, request: Request, caller: Caller) -> Response:
-    graph = _target(request)
+def graph_store(kg: KnowledgeGraph, request: Request, caller: Caller) -> Response:
+    store, graph = kg.store, _target(request)
     if request.method in ("GET", "HEAD"):
         accept = request.headers.get("Accept", "")
         media_type = formats.require(accept, "dataset" if graph is None else "graph")
@@ -29,7 +28,7 @@ def graph_store(store: Store, folder: Path | None, request: Request, caller: Cal
         store.update(Update(f"DROP SILENT {what}", View.DATA, principal=caller.principal))
         return empty_response()
     base_iri = named.value if named else incoming.base_iri(request)
-    with spooled(request, folder, base_iri) as (file, upload_type):
+    with spooled(request, kg, base_iri) as (file, upload_type):
         new = named is not None and not _exists(store, named)
         store.load(Load(file, upload_type, graph, request.method == "PUT", base_iri, caller.principal))
     return empty_response(201 if new else 204)

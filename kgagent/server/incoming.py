@@ -1,10 +1,11 @@
 """Reading a request's parameters and body, within the limits."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
-from urllib.parse import parse_qs, quote
+from urllib.parse import quote, unquote_to_bytes
 
 import pyoxigraph as ox
 from flask import Request
@@ -15,26 +16,29 @@ from kgagent.server import limits
 
 Parameters = dict[str, list[str]]
 
-_NOT_UTF8 = "The request is not valid UTF-8; encode it so."
+_PIECE = re.compile(rb".{1,65536}[^%]*", re.DOTALL)  # never ends inside an escape
 
 
 def parameters(encoded: bytes) -> Parameters:
-    """Strict, unlike Flask's `args` and `form`, which would store a wrongly encoded letter as another."""
-    try:
-        return parse_qs(
-            encoded.decode(), keep_blank_values=True, errors="strict", max_num_fields=limits.PARAMETERS
-        )
-    except UnicodeDecodeError:
-        raise BadInput(_NOT_UTF8) from None
-    except ValueError:
-        raise TooLarge(f"The request has more than {limits.PARAMETERS} parameters; send fewer.") from None
+    """Flask's `form` would store a wrongly encoded letter as another, and take 60 times a form's size."""
+    if encoded.count(b"&") >= limits.PARAMETERS:
+        raise TooLarge(f"The request has more than {limits.PARAMETERS} parameters; send fewer.")
+    found: Parameters = {}
+    for pair in filter(None, encoded.replace(b"+", b" ").split(b"&")):
+        name, _, value = pair.partition(b"=")
+        found.setdefault(_unquoted(name), []).append(_unquoted(value))
+    return found
+
+
+def _unquoted(encoded: bytes) -> str:
+    return text(b"".join(map(unquote_to_bytes, _PIECE.findall(encoded))))
 
 
 def text(body: bytes) -> str:
     try:
         return body.decode()
     except UnicodeDecodeError:
-        raise BadInput(_NOT_UTF8) from None
+        raise BadInput("The request is not valid UTF-8; encode it so.") from None
 
 
 def iri(text: str) -> ox.NamedNode:

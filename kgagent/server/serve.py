@@ -7,25 +7,23 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
 from flask import Flask
-from werkzeug.exceptions import NotFound
+from werkzeug.exceptions import HTTPException, NotFound
 
 from kgagent.errors import KGAgentError
+from kgagent.llm import LLMClient
 from kgagent.runtime.settings import Settings
 from kgagent.server import httpd
 from kgagent.server.access import check_address
 from kgagent.server.extension import KGAgent
-
-if TYPE_CHECKING:
-    from kgagent.llm import LLMClient
+from kgagent.server.outgoing import error_response
 
 Ending = SimpleQueue[BaseException | None]  # unlike an Event, safe to use in a signal handler
 
 
 def serve(
-    settings: Settings, llm: "LLMClient | None" = None, on_ready: Callable[[str], None] | None = None
+    settings: Settings, llm: LLMClient | None = None, on_ready: Callable[[str], None] | None = None
 ) -> None:
     """Serve until SIGINT or SIGTERM. Call it on the main thread.
 
@@ -40,6 +38,7 @@ def serve(
         app = Flask(__name__, static_folder=None)
         extension = KGAgent(app, llm=llm, **vars(settings))
         stack.callback(extension.close)
+        app.register_error_handler(HTTPException, error_response)
         app.register_error_handler(NotFound, lambda _: extension.site.no_such_path())
         stack.enter_context(httpd.running(app, listener))
         stack.callback(extension.site.closing.set)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import flask
 from flask import Blueprint, Request, Response
@@ -12,6 +11,7 @@ from werkzeug.exceptions import MethodNotAllowed, ServiceUnavailable, Unauthoriz
 
 from kgagent import shipped
 from kgagent.errors import KGAgentError, NotFound
+from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.settings import Settings
 from kgagent.server import formats, limits
 from kgagent.server.access import Access, Caller
@@ -20,9 +20,6 @@ from kgagent.server.graph_store import graph_store
 from kgagent.server.outgoing import empty_response, error_response, rdf_response
 from kgagent.server.sparql import sparql
 from kgagent.store.base import View
-
-if TYPE_CHECKING:
-    from kgagent.runtime.graph import KnowledgeGraph
 
 _READ = ("GET", "HEAD")
 _METHODS = (*_READ, "POST", "PUT", "DELETE", "PATCH", "OPTIONS")
@@ -44,7 +41,7 @@ class Route:
 
 
 class Site:
-    def __init__(self, kg: "KnowledgeGraph", settings: Settings) -> None:
+    def __init__(self, kg: KnowledgeGraph, settings: Settings) -> None:
         self.kg = kg
         self.closing = threading.Event()
         self._access = Access(settings, kg.folder)
@@ -52,9 +49,7 @@ class Site:
         self._routes = {
             "/sparql": Route(partial(sparql, kg.store, View.ALL), (*_READ, "POST"), requests),
             "/data/sparql": Route(partial(sparql, kg.store, View.DATA), (*_READ, "POST"), requests),
-            "/store": Route(
-                partial(graph_store, kg.store, kg.folder), (*_READ, "POST", "PUT", "DELETE"), requests
-            ),
+            "/store": Route(partial(graph_store, kg), (*_READ, "POST", "PUT", "DELETE"), requests),
             "/ontology": Route(_ontology, _READ, requests),
             "/events": Route(partial(events, kg, self._still_welcome), ("GET",), subscribers),
         }

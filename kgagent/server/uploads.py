@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -12,15 +12,20 @@ from werkzeug.exceptions import UnsupportedMediaType
 from werkzeug.sansio import multipart
 from werkzeug.utils import secure_filename
 
-from kgagent.errors import BadInput, StoreUnavailable, TooLarge
+from kgagent.errors import BadInput, KGAgentError, StoreUnavailable, TooLarge
+from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.server import formats, incoming, limits
+from kgagent.store.base import Load, Options
+from kgagent.store.folder import FolderStore
 from kgagent.store.process.layout import RUN
 
 Upload = tuple[Path, str | None]  # a file and its media type; None: its extension says
 
+_N_QUADS = "application/n-quads"
+
 
 @contextmanager
-def spooled(request: Request, folder: Path | None, base_iri: str) -> Iterator[Upload]:
+def spooled(request: Request, kg: KnowledgeGraph, base_iri: str) -> Iterator[Upload]:
     is_form = request.mimetype == "multipart/form-data"
     media_type = _rdf_type(request.mimetype)
     if not (is_form or media_type):
@@ -30,7 +35,7 @@ def spooled(request: Request, folder: Path | None, base_iri: str) -> Iterator[Up
         )
     pieces = incoming.body(request, limits.UPLOAD_BYTES, "split it, or use `kgagent load`")
     # The system's temporary folder is often kept in memory, and nobody clears it after a kill.
-    parent = folder.absolute() / RUN / "uploads" if folder else None
+    parent = kg.folder.absolute() / RUN / "uploads" if kg.folder else None
     with _disk():
         if parent:
             parent.mkdir(mode=0o700, exist_ok=True)
@@ -40,7 +45,11 @@ def spooled(request: Request, folder: Path | None, base_iri: str) -> Iterator[Up
             upload: Upload = Path(name, "upload"), media_type
             if is_form:
                 parts = _parts(pieces, request.mimetype_params.get("boundary", ""), Path(name))
-                upload = parts[0] if len(parts) == 1 else _merged(parts, upload[0], base_iri)
+                upload = (
+                    parts[0]
+                    if len(parts) == 1
+                    else _merged(parts, upload[0], base_iri, kg.settings.memory_mb)
+                )
             else:
                 with upload[0].open("wb") as file:
                     file.writelines(pieces)
@@ -51,6 +60,8 @@ def spooled(request: Request, folder: Path | None, base_iri: str) -> Iterator[Up
 def _disk() -> Iterator[None]:
     try:
         yield
+    except KGAgentError:  # TimedOut is an OSError too
+        raise
     except OSError as error:
         raise StoreUnavailable(f"The upload cannot be written to disk: {error.strerror}.") from None
 
@@ -92,13 +103,11 @@ def _events(pieces: Iterator[bytes], boundary: str) -> Iterator[multipart.Event]
             raise BadInput("The body is not whole multipart/form-data; check its boundary.") from None
 
 
-def _merged(parts: list[Upload], target: Path, base_iri: str) -> Upload:
-    with target.open("wb") as file:
+def _merged(parts: list[Upload], target: Path, base_iri: str, memory_mb: int) -> Upload:
+    """Through a scratch store, so that each file is read like any other, in a process that can be killed."""
+    with closing(FolderStore(target.with_name("store"), Options(memory_mb=memory_mb))) as scratch:
         for path, media_type in parts:
-            syntax = ox.RdfFormat.from_media_type(media_type) if media_type else None
-            try:
-                quads = ox.parse(path=path, format=syntax, base_iri=base_iri, rename_blank_nodes=True)
-                ox.serialize(quads, file, ox.RdfFormat.N_QUADS)
-            except (SyntaxError, ValueError) as error:
-                raise BadInput(f"{path.name} cannot be read: {error}.") from None
-    return target, ox.RdfFormat.N_QUADS.media_type
+            scratch.load(Load(path, media_type, base_iri=base_iri))
+        with target.open("wb") as file:
+            file.writelines(scratch.dump(_N_QUADS).chunks)
+    return target, _N_QUADS

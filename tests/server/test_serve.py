@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 
 import httpx
 import psutil
@@ -54,3 +55,26 @@ def test_a_port_in_use_is_named_even_if_its_owner_would_share_it(tmp_path):
 def test_an_address_beyond_loopback_is_refused_without_a_token(tmp_path):
     with pytest.raises(Refused, match="needs a token"):
         serve(Settings(data=tmp_path / "data", host="0.0.0.0", port=0))
+
+
+def test_a_write_in_progress_finishes_before_the_server_stops(tmp_path):
+    def body():
+        yield b"<urn:a> <urn:b> "
+        eventually(lambda: list(server.data.glob("run/uploads/*")))
+        server.process.terminate()
+        time.sleep(0.2)
+        yield b"1 ."
+
+    with Server(tmp_path / "data") as server:
+        assert server.http.put("/store", content=body(), headers={"Content-Type": "text/turtle"}).is_success
+        assert server.process.wait(10) == 0
+
+
+def test_on_ready_can_use_the_server_and_its_failure_stops_it(tmp_path):
+    def on_ready(url):
+        raise LookupError(httpx.get(url + "/health", trust_env=False).text)
+
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(LookupError, match="ok"):
+        serve(Settings(data=tmp_path / "data", port=0), on_ready=on_ready)
+    assert signal.getsignal(signal.SIGTERM) is handler

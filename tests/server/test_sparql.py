@@ -1,11 +1,14 @@
 import gzip
+from urllib.parse import urlencode
 
 import pyoxigraph as ox
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kgagent import shipped
-from kgagent.server import formats
-from kgagent.vocabulary import HISTORY, TRAILS
+from kgagent.server import formats, incoming
+from kgagent.vocabulary import HISTORY
 
 DIRECT = {"Content-Type": "application/sparql-query"}
 CONSTRUCT = "CONSTRUCT { <urn:a> <urn:ex:b> 'é' } {}"
@@ -75,6 +78,12 @@ def test_accept_is_read_by_quality_then_exactness_then_order(accept, chosen):
     assert formats.choose(accept, "results") == chosen
 
 
+@given(st.text(), st.text(), st.integers(65_520, 65_540))
+def test_a_parameter_of_any_length_is_decoded_to_what_was_encoded(name, value, padding):
+    values = [value, "x" * padding + "é%+" + value]
+    assert incoming.parameters(urlencode({name: values}, doseq=True).encode()) == {name: values}
+
+
 def test_parameters_for_other_servers_are_ignored(server):
     params = {
         "query": "ASK {}",
@@ -125,7 +134,7 @@ def test_the_ontology_is_served_in_the_format_asked_for(server):
     assert server.http.get("/ontology").content == shipped.ONTOLOGY.read_bytes()
     response = server.http.get("/ontology", headers={"Accept": "application/ld+json"})
     assert media_type(response) == "application/ld+json"
-    assert ox.NamedNode(TRAILS + "Goal") in {quad.subject for quad in quads(response)}
+    assert len(quads(response)) == len(list(ox.parse(path=shipped.ONTOLOGY))) > 0
 
 
 def test_health_is_ok(server):

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -108,8 +109,8 @@ def comparable(results):
 
 def parsed(content, media_type):
     if media_type.startswith("text/csv"):
-        rows = csv.reader(io.StringIO(content.decode()))
-        return Counter(tuple("_:" if cell.startswith("_:") else cell for cell in row) for row in rows)
+        rows = csv.DictReader(io.StringIO(re.sub(r"_:\w+", "_:", content.decode())))
+        return Counter(frozenset(row.items()) for row in rows)
     if results_format := ox.QueryResultsFormat.from_media_type(media_type):
         return comparable(ox.parse_query_results(content, results_format))
     return canonical(ox.parse(content, ox.RdfFormat.from_media_type(media_type)))
