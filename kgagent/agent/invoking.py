@@ -52,8 +52,10 @@ def new_invocation(execution: Execution, key: str, call: ToolCall, found: Capabi
     step = Invocation(execution.record.iri, key, 0, call=call, capability=iri)
     if found:
         execution.bound[key] = found, arguments
-        with suppress(BadInput):  # nobody is asked to approve a call that cannot run
-            step.needs_approval = found.approval and found.arguments(arguments) is not None
+        if found.is_gated(review=execution.task.review):
+            with suppress(BadInput):  # nobody is asked to approve a call that cannot run
+                found.arguments(arguments)
+                step.needs_approval = True
     return step
 
 
@@ -167,7 +169,8 @@ def _bind_again(execution: Execution, step: Invocation) -> tuple[Capability | No
     if step.capability and not found and step.is_nested:
         found = execution.workspace.capabilities().get(step.call.name)
     if found and found.version[0] != step.capability and not step.started:
-        execution.journal.rebind(step, execution.workspace.catalogue.ensure(*found.version), found.approval)
+        version = execution.workspace.catalogue.ensure(*found.version)
+        execution.journal.rebind(step, version, found.is_gated(review=execution.task.review))
     return found, step.call.arguments
 
 
@@ -182,6 +185,8 @@ def _admit(position: Position, step: Invocation, found: Capability | None, text:
         why = f": {step.decision.reason}" if step.decision.reason else "."
         raise CapabilityError(f"a person rejected this call, so it did not run{why}")
     arguments = found.arguments(text)
+    if found.is_gated(review=position.execution.task.review) and not step.needs_approval:
+        raise CapabilityError("these arguments were not valid when the call was made; make it again.")
     if step.is_pending:
         if not position.can_wait:
             raise CapabilityError(

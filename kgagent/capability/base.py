@@ -30,6 +30,7 @@ class Capability:
     offered: Literal["always", "with_target", "on_request"] = "always"  # to a run that names no tools
     secrets: tuple[str, ...] = ()  # parameters that are never recorded
     code: str = ""  # tells versions apart
+    approval_unless_review: bool = False  # under review its changes are only proposals, so nobody is asked
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w][\w.:/-]{0,127}", self.id) or self.id == "finish":
@@ -49,6 +50,9 @@ class Capability:
         return capability_version(
             self.tool, idempotent=self.idempotent, approval=self.approval, code=self.code
         )
+
+    def is_gated(self, *, review: bool) -> bool:
+        return self.approval and not (review and self.approval_unless_review)
 
     def arguments(self, text: str) -> Arguments:
         text = text.strip() or "{}"

@@ -168,6 +168,7 @@ class Invocation(Step):
     decision: Decision | None = None
     output: str | None = None  # JSON text
     used: tuple[str, ...] = ()
+    used_cut: bool = False  # it touched more than `used` names
     attempts: int = 1
     plan_step: str | None = None
     raised: BaseException | None = field(default=None, repr=False)  # behind `error`; not stored

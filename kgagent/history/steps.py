@@ -60,6 +60,7 @@ def describe_result(step: Invocation) -> str:
         error=step.error,
         attempts=step.attempts if step.attempts > 1 else None,
         prov_used=[IRI(iri) for iri in step.used],
+        usedTruncated=step.used_cut or None,
     )
 
 
@@ -119,6 +120,7 @@ def _invocation(one: Resource, run: str, key: str, steps: dict[str, Step]) -> In
         needs_approval=one.get("needsApproval", False),
         output=one.get("output"),
         used=tuple(one.all("prov_used")),
+        used_cut=one.get("usedTruncated", False),
         attempts=one.get("attempts", 1),
         plan_step=one.get("planStep"),
     )
