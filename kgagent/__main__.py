@@ -1,0 +1,3 @@
+from kgagent.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,115 @@
+"""What every command shares: its settings' flags, and opening the data folder."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+
+import typer
+
+import kgagent
+from kgagent.errors import NotFound
+from kgagent.runtime.settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from kgagent.runtime.graph import KnowledgeGraph
+
+Command = Callable[..., int | None]
+
+_FIELDS = {setting.name: setting for setting in fields(Settings)}
+
+ALL = tuple(_FIELDS)
+STORE = ("query_timeout", "memory_mb", "union", "allow_hosts")
+MODEL = tuple(name for name in ALL if name.startswith("model") or name == "native_tools")
+TOOLS = ("capabilities", "query_timeout", "allow_hosts", "endpoints", "base_iri", "approve_removals")
+
+app = typer.Typer(
+    help="A SPARQL server in which agents live: goals go in as triples, every step comes out as RDF.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+)
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=lambda on: on and _show_version())
+    ] = False,
+) -> None:
+    pass
+
+
+def _show_version() -> None:
+    from importlib.metadata import version
+
+    print("kgagent", version("kgagent"))
+    raise typer.Exit
+
+
+def command(*settings: str, group: typer.Typer = app) -> Callable[[Command], Command]:
+    """Add a command that has a flag for `data` and for each of `settings`. It may return its exit status.
+
+    Its parameter `settings` gets the Settings, and `given`, if it has one, the names of those set by flags.
+    """
+    names = list(dict.fromkeys(("data", *settings)))
+
+    def register(function: Command) -> Command:
+        own = inspect.signature(function).parameters
+
+        def call(**values: Any) -> int | None:
+            flags = {name: value for name in names if (value := values.pop(name)) is not None}
+            given = {"given": list(flags)} if "given" in own else {}
+            return function(settings=read_settings(flags), **given, **values)
+
+        parameters = [one for name, one in own.items() if name not in ("settings", "given")]
+        parameters += map(_parameter, names)
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        group.command(function.__name__.rstrip("_"), help=inspect.getdoc(function))(call)
+        return function
+
+    return register
+
+
+def flag(setting: str) -> str:
+    """A flag that is repeated for each value is in the singular."""
+    is_repeated = get_origin(_FIELDS[setting].type) is tuple
+    return "--" + (setting.removesuffix("s") if is_repeated else setting).replace("_", "-")
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    """Its default is None, so that variables and kgagent.toml count when the flag is left out."""
+    setting = _FIELDS[name]
+    kind: Any = setting.type
+    spelling, help, metavar = flag(name), setting.metadata["help"], None
+    if get_origin(kind) is tuple:
+        item = get_args(kind)[0]
+        kind, help, metavar = GenericAlias(list, item), f"{help} Repeatable.", f"<{item.__name__.lower()}>"
+    elif kind is bool:
+        spelling += f"/--no-{spelling[2:]}"
+        help += f" Default: {'on' if setting.default else 'off'}."
+    elif setting.default is not None:
+        help += f" Default: {setting.default}."
+    hint = Annotated[kind | None, typer.Option(spelling, help=help, metavar=metavar, show_default=False)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+
+
+def existing_folder(settings: Settings) -> Path:
+    from kgagent.store.process.layout import FORMAT
+
+    folder = settings.data.expanduser()
+    if not (folder / FORMAT).exists():
+        raise NotFound(f"There is no data folder at {folder}; name one with --data.")
+    return folder
+
+
+def opened(settings: Settings, *, create: bool = False, with_code: bool = False) -> "KnowledgeGraph":
+    """The data folder. Only `with_code` imports the user's capabilities, which may be slow or broken."""
+    from kgagent.runtime.graph import KnowledgeGraph
+
+    folder = settings.data if create else existing_folder(settings)
+    if with_code:
+        return kgagent.open(folder, **vars(settings))
+    return KnowledgeGraph(folder, replace(settings, capabilities=None))

@@ -1,0 +1,26 @@
+"""The server."""
+
+from kgagent.cli.app import ALL, command
+from kgagent.cli.terminal import logging_to_stderr, say
+from kgagent.runtime.settings import Settings
+
+NO_MODEL = "none, so goals that need one stay Queued; give --model PROVIDER:NAME"
+
+
+@command(*ALL)
+def serve(settings: Settings) -> None:
+    """Serve the SPARQL endpoint and work on goals."""
+    from kgagent.server import serve as server
+
+    with logging_to_stderr(as_server=True):
+        server.serve(settings, on_ready=lambda url: announce(url, settings, settings.model or NO_MODEL))
+
+
+def announce(url: str, settings: Settings, model: str) -> None:
+    say(
+        f"kgagent is serving {settings.data} at {url}\n"
+        f"  SPARQL       {url}/sparql\n"
+        f"  Data only    {url}/data/sparql\n"
+        f"  Graph store  {url}/store\n"
+        f"  Model        {model}"
+    )
