@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgagent.store.base import Store
+from kgagent.tools.prefixes import DeclaredPrefixes
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class ToolOptions:
 class Knowledge:
     def __init__(self, store: Store, options: ToolOptions, folder: Path | None = None) -> None:
         self.store, self.options = store, options
+        self.prefixes = DeclaredPrefixes(store)
+        store.watch(self.prefixes.note)
 
     def close(self) -> None:
         pass
