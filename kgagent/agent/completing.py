@@ -58,8 +58,8 @@ def _perform(
             execution.budget.charge(reply)
     except (ModelUnavailable, Pause) as outage:
         execution.budget.check()  # the time-out may have been the budget's own
-        pause = Pause(str(outage))
-        pause.cause, pause.lost_s = client or llm, time.monotonic() - began
+        pause = Pause(str(outage), cause=getattr(outage, "cause", None) or client or llm)
+        pause.lost_s = time.monotonic() - began
         raise pause from None
     if is_capped and reply.stop == "max_tokens":
         reply = replace(reply, calls=(), stop="budget")

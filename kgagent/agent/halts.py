@@ -23,8 +23,11 @@ class Pause(Halt):
     """The model is down, the day's money is spent or the server is stopping; the run goes on later."""
 
     status = Status.QUEUED
-    cause: object = None  # the model's client, or its name
-    lost_s = 0.0  # spent finding that out, and not counted against the run's time
+
+    def __init__(self, reason: str, cause: object = None) -> None:
+        super().__init__(reason)
+        self.cause = cause  # what it waits for: a model's client or name, or a budget
+        self.lost_s = 0.0  # spent finding that out, and not counted against the run's time
 
 
 class Stop(Halt):

@@ -16,6 +16,7 @@ from kgagent.agent.workspace import Workspace
 from kgagent.capability import output
 from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.history import runs
+from kgagent.history.changes import describe_counts
 from kgagent.history.journal import Journal, steps_of
 from kgagent.history.rdf import now
 from kgagent.history.records import Completion, Invocation, RunRecord, Status, Step
@@ -179,9 +180,9 @@ def _end(execution: Execution, until: Until) -> None:
     )
     record.ended = now() if record.status.is_final else None
     record.cites = cited(workspace.view(record), record, steps)
-    facts = ""
+    facts = _counts(workspace, record)
     if record.status is Status.SUCCEEDED and session and not record.fork_of:
-        facts = session.enter(f"{record.iri}/answer", Message("assistant", record.answer or ""), record.iri)
+        facts += session.enter(f"{record.iri}/answer", Message("assistant", record.answer or ""), record.iri)
     steered = execution.budget.limits if execution.budget.limits != execution.task.limits else None
     execution.journal.write(runs.outcome(record, facts, steered, was_running=True), until)
     workspace.kits.pop(record.iri, None)
@@ -195,10 +196,17 @@ def _end(execution: Execution, until: Until) -> None:
     workspace.events.publish(execution.lineage, events.of_outcome(record))
 
 
+def _counts(workspace: Workspace, record: RunRecord) -> str:
+    return describe_counts(workspace.store, record.iri) if record.task and record.task.target_graph else ""
+
+
 def settle(workspace: Workspace, record: RunRecord, until: Until = Until.SENT) -> None:
     """Store the new status of a run that is on no thread. The caller holds its claim."""
     record.ended = now() if record.status.is_final else None
-    workspace.store.commit(runs.outcome(record), until)
+    if record.started:
+        steps = read_steps(workspace.store, record.iri).values()
+        record.input_tokens, record.output_tokens, record.cost_usd = totals(steps)
+    workspace.store.commit(runs.outcome(record, _counts(workspace, record)), until)
     workspace.events.publish((record.iri,), events.of_outcome(record))
 
 
@@ -208,8 +216,6 @@ def cancel_idle(workspace: Workspace, run: str, reason: str) -> bool:
         if is_ours and not (record := runs.read_run(workspace.store, run)).status.is_final:
             for child in runs.children(workspace.store, run):
                 cancel_idle(workspace, child, reason)
-            steps = read_steps(workspace.store, run).values() if record.started else ()
-            record.input_tokens, record.output_tokens, record.cost_usd = totals(steps)
             record.status, record.reason = Status.CANCELLED, reason
             settle(workspace, record, Until.APPLIED)
         return is_ours

@@ -65,10 +65,10 @@ def invoke(
 def finish_invoke(run: Run) -> Any:
     """The planner that goes on with an `invoke` that had to wait."""
     assert run.ctx.position
-    step = run.ctx.position.execution.journal.steps["1/0"]
-    assert isinstance(step, Invocation)
-    invoking.run_all(run.ctx.position, [step], Context.at)
-    return _answer(_envelope(step))
+    step = run.ctx.position.execution.journal.steps.get("1/0")
+    if not isinstance(step, Invocation):
+        raise Refused("The call was never recorded, so there is nothing to go on with; invoke it again.")
+    return _answer(_envelope(run.invoke([step.call])[0]))
 
 
 def complete_alone(ctx: Context, llm: LLMClient, request: Request) -> Reply:

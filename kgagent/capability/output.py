@@ -8,7 +8,7 @@ from typing import Any
 from kgagent.errors import CapabilityError, KGAgentError
 from kgagent.terms import storable
 
-MAX_OUTPUT_CHARS = 16_000_000
+MAX_OUTPUT_CHARS = 2_000_000  # escaped and in UTF-8, that fits the 16 MB that the engine allows a literal
 MAX_ERROR_CHARS = 4_000
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator
-from datetime import date
 from typing import Any
 
 import pyoxigraph as ox
@@ -45,7 +44,7 @@ def without_run(store: Store, subjects: Subjects) -> Iterator[Resource]:
     pattern = (
         f"{in_data('?goal a trails:Goal')} FILTER NOT EXISTS {{ {in_history('?run trails:goal ?goal')} }}"
     )
-    for iri in sorted({goal for (goal,) in _each(store, "?goal", pattern, subjects)}, key=natural):
+    for iri in sorted({goal for (goal,) in each(store, "?goal", pattern, subjects)}, key=natural):
         goal = read(store, iri)
         if goal.all("goalText") or goal.all("plan"):
             yield goal
@@ -57,13 +56,13 @@ def natural(iri: str) -> list[str]:
 
 
 def is_pending(store: Store, call: str) -> bool:
-    return bool(_each(store, "?call", _PENDING, [call]))
+    return bool(each(store, "?call", _PENDING, [call]))
 
 
 def answered_calls(store: Store, subjects: Subjects) -> list[tuple[str, str]]:
     """Each call that waits and of which a user has said `approved`, with its run."""
     pattern = f"{in_data('?call trails:approved ?yes')} {_PENDING}"
-    return sorted({(call, run) for call, run in _each(store, "?call ?run", pattern, subjects)})
+    return sorted({(call, run) for call, run in each(store, "?call ?run", pattern, subjects)})
 
 
 def steered_runs(store: Store, subjects: Subjects) -> set[str]:
@@ -73,16 +72,16 @@ def steered_runs(store: Store, subjects: Subjects) -> set[str]:
     cancelled = in_data("?s trails:cancel ?yes")
     for link in ("?s trails:status ?status BIND(?s AS ?run)", "?run trails:goal ?s ; trails:status ?status"):
         found |= {
-            run for _, run in _each(store, "?s ?run", f"{cancelled} {in_history(link)} {statuses}", subjects)
+            run for _, run in each(store, "?s ?run", f"{cancelled} {in_history(link)} {statuses}", subjects)
         }
     stopped = in_history("?run trails:goal ?s ; trails:status trails:Stopped")
     limited = in_data(f"?s {'|'.join(f'trails:{name}' for name in LIMITS)} ?limit")
     return found | {
-        run for _, run in _each(store, "?s ?run", f"{stopped} FILTER EXISTS {{ {limited} }}", subjects)
+        run for _, run in each(store, "?s ?run", f"{stopped} FILTER EXISTS {{ {limited} }}", subjects)
     }
 
 
-def _each(store: Store, variables: str, pattern: str, subjects: Subjects) -> list[tuple[Any, ...]]:
+def each(store: Store, variables: str, pattern: str, subjects: Subjects) -> list[tuple[Any, ...]]:
     """The solutions in which the first variable is one of `subjects`."""
     text = f"SELECT {variables} {{ {pattern} }}"
     if subjects is None:
@@ -112,18 +111,6 @@ def open_runs(store: Store) -> list[tuple[str, str, str | None, str | None]]:
     ]
     rows.sort(key=lambda row: (row[0].rstrip("Z"), natural(row[2])))
     return [row[1:] for row in rows]
-
-
-def spent_on_day(store: Store, day: date) -> tuple[float, int]:
-    """What goals spent in a UTC day: dollars, and the tokens that had no price."""
-    pattern = in_history(
-        "?run trails:day ?day FILTER EXISTS { ?run trails:parentRun* ?root . ?root trails:queuedAt ?queued } "
-        "?step trails:run ?run ; trails:inputTokens ?in ; trails:outputTokens ?out ; prov:endedAtTime ?end "
-        "OPTIONAL { ?step trails:costUsd ?cost } FILTER(STRSTARTS(STR(?end), STR(?day)))"
-    )
-    sums = "(SUM(COALESCE(?cost, 0)) AS ?usd) (SUM(IF(BOUND(?cost), 0, ?in + ?out)) AS ?tokens)"
-    usd, tokens = select(store, f"SELECT {sums} {{ {pattern} }}", day=day)[0]
-    return usd, tokens
 
 
 def examined_change(store: Store) -> int:

@@ -92,6 +92,7 @@ class RunRecord:
     batch: str | None = None
     parent: str | None = None
     started_by: str | None = None  # the parent's invocation
+    retry_of: str | None = None
     fork_of: str | None = None
     forked_at: str | None = None  # a step's key
     queued: datetime | None = None

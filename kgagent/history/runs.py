@@ -38,7 +38,7 @@ _PLANNER_CLASSES = {
 }
 _OUTCOME = (
     *("status", "answer", "cites", "error", "reason", "wasTerminatedBy", "prov_endedAtTime"),
-    *("totalInputTokens", "totalOutputTokens", "totalCostUsd"),
+    *("totalInputTokens", "totalOutputTokens", "totalCostUsd", "triplesAdded", "triplesRemoved"),
 )
 
 
@@ -61,6 +61,7 @@ def describe_new(run: RunRecord) -> str:
         batch=link(run.batch),
         parentRun=link(run.parent),
         prov_wasInformedBy=link(run.started_by),
+        retryOf=link(run.retry_of),
         forkOf=link(run.fork_of),
         forkedAt=run.forked_at,
     )
@@ -196,6 +197,7 @@ def _record(store: Store, found: Resource) -> RunRecord:
         batch=found.get("batch"),
         parent=found.get("parentRun"),
         started_by=found.get("prov_wasInformedBy"),
+        retry_of=found.get("retryOf"),
         fork_of=found.get("forkOf"),
         forked_at=found.get("forkedAt"),
         queued=found.time("queuedAt"),

@@ -27,7 +27,7 @@ _PLANNER_OPTIONS = {
 }
 PROPERTIES = (
     *("goalText", "about", "planner", "agent", "tool", "toolKeyword", "session", "plan", "after", "batch"),
-    *("sourceGraph", "targetGraph", "review", "cancel", "temperature", *LIMITS, *_PLANNER_OPTIONS),
+    *("sourceGraph", "targetGraph", "review", "cancel", "retry", "temperature", *LIMITS, *_PLANNER_OPTIONS),
 )
 
 

@@ -7,12 +7,13 @@ It never starts work; that is for `workers`.
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from kgagent.agent.halts import Cancel
 from kgagent.agent.lifecycle import cancel_idle, settle
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput
-from kgagent.history import goals, runs
+from kgagent.history import goals, retries, runs
 from kgagent.history.rdf import Resource, now, term
 from kgagent.history.records import Decision, RunRecord, Status
 from kgagent.history.steps import describe_decision
@@ -22,9 +23,11 @@ from kgagent.store.base import Change, Commit, Until
 from kgagent.terms import from_term
 
 MAX_LOOKUPS = 1000  # past this many subjects, one scan is quicker
+ENDING_S = 2  # how long a worker may still hold a run that has ended
 _RUNS_PER_COMMIT = 1000
 _COMPLETING = {term("a"), term("goalText"), term("plan")}
 _DECIDING = {term("approved")}
+_RETRYING = {term("retry")}
 _STEERING = {term("cancel"), *map(term, runs.LIMITS)}
 _LIMIT_OF = {
     "MaxSteps": "max_steps",
@@ -61,13 +64,13 @@ class Intake:
         with self._lock:
             if not self._store.is_holder:
                 self._steer_live(change)
-                if any(_touched(change, wanted) != set() for wanted in (_COMPLETING, _DECIDING, _STEERING)):
+                if _touched(change, _COMPLETING | _DECIDING | _RETRYING | _STEERING) != set():
                     self.on_runs(None)
                 return
             if change.number != self._examined + 1:  # one was missed, so look at everything
                 change = Change(change.number, change.principal)
             to_review = self._decide(change) | self._steered(change)
-            new = self._queue(change)
+            new = self._retry(change) + self._queue(change)
             self._steer_live(change)
             self.on_runs([*new, *filter(None, (self.review(run, change.principal) for run in to_review))])
             self._examined = change.number
@@ -75,17 +78,23 @@ class Intake:
     def _queue(self, change: Change) -> list[RunRecord]:
         time = now()
         found = goals.without_run(self._store, _touched(change, _COMPLETING))
-        new = [
-            _queued(
-                goal,
-                RunRecord(runs.run_iri(goal.iri), goal=goal.iri, principal=change.principal, queued=time),
-            )
-            for goal in found
-        ]
+        first = partial(RunRecord, principal=change.principal, queued=time)
+        new = [_queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
         for start in range(0, len(new), _RUNS_PER_COMMIT):
             facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
             self._store.commit(Commit(facts), Until.SENT)
         return new
+
+    def _retry(self, change: Change) -> list[RunRecord]:
+        started = []
+        for old, requests in retries.new_requests(self._store, _touched(change, _RETRYING)):
+            with self._workspace.claims.holding(old.iri, ENDING_S * old.status.is_final) as is_ours:
+                new = None
+                if is_ours and old.goal and old.status.is_final:
+                    new = _queued(goals.read(self._store, old.goal), retries.successor(old, change.principal))
+                    started.append(new)
+                self._store.commit(retries.answer(old, requests, new), Until.SENT)
+        return started
 
     def _decide(self, change: Change) -> set[str]:
         """Copy each answer into the history, with its author. Gives the runs that may now go on."""
@@ -106,19 +115,17 @@ class Intake:
         subjects = _touched(change, _STEERING)
         for run, budget in list(self._workspace.live.items()) if subjects != set() else ():
             if subjects is None or run in subjects or budget.goal in subjects:
-                with suppress(
-                    BadInput
-                ):  # say, two values between an INSERT and its DELETE: keep the old limits
+                with suppress(BadInput):  # such as two values, between an INSERT and its DELETE
                     self.steer(run, change.principal)
 
-    def steer(self, run: str, principal: str | None = None, *, is_new: bool = False) -> Resource:
+    def steer(self, run: str, principal: str | None = None) -> Resource:
         """Bring a live run's budget in line with the user's triples. Gives its goal."""
         budget = self._workspace.live.get(run)
         if not budget:
             return Resource()
         with budget.steering:
             goal = goals.read(self._store, budget.goal) if budget.goal else Resource()
-            if is_cancelled(goal) or (not is_new and is_cancelled(goals.read(self._store, run))):
+            if is_cancelled(goal) or is_cancelled(goals.read(self._store, run)):
                 budget.halt = Cancel(_cancelled_by(principal), budget)
             elif goal.values:  # a goal that is deleted keeps the limits that it had
                 budget.limits = limits_of(goal, self._settings)

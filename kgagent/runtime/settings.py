@@ -36,12 +36,16 @@ class Settings:
     allow_hosts: tuple[str, ...] = _setting((), "A host that SERVICE, LOAD and lookups may fetch from.")
     allow_origins: tuple[str, ...] = _setting((), "A web origin that may use the server (CORS).")
     endpoints: tuple[str, ...] = _setting((), "A remote SPARQL endpoint that agents may read, as NAME=URL.")
+    mcp_servers: tuple[str, ...] = _setting(
+        (), "An MCP server whose tools to offer, as NAME=URL or NAME=COMMAND."
+    )
+    otlp_endpoint: str | None = _setting(None, "An OTLP/HTTP collector to send each finished run to.")
     base_iri: str = _setting("urn:kgagent:new:", "The IRI under which agents create resources.")
     approve_removals: bool = _setting(True, "Make an agent's removals wait for approval.")
     workers: int = _setting(16, "How many goals run at once.", ge=1)
     max_steps: int = _setting(20, "A goal's step limit, unless it has its own.", ge=1)
-    max_cost_usd: float = _setting(1, "A goal's cost limit, unless it has its own.", gt=0)
-    max_wall_time: float = _setting(600, "A goal's limit in seconds, unless it has its own.", gt=0)
+    max_cost_usd: float = _setting(1.0, "A goal's cost limit, unless it has its own.", gt=0)
+    max_wall_time: float = _setting(600.0, "A goal's limit in seconds, unless it has its own.", gt=0)
     daily_cost_usd: float = _setting(10, "What all goals together may spend in a UTC day.", ge=0)
     daily_tokens: int = _setting(5_000_000, "The same in tokens, for models with no known price.", ge=0)
 

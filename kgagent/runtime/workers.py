@@ -16,14 +16,16 @@ from kgagent.history import goals as stored_goals
 from kgagent.history import runs
 from kgagent.history.rdf import Resource
 from kgagent.history.records import Limits, RunRecord, Status, Task
+from kgagent.llm import LLMClient
 from kgagent.runtime import goals
-from kgagent.runtime.daily import DailyCap
+from kgagent.runtime.caps import BatchCap, Caps
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.outages import Outages
 from kgagent.runtime.queue import Queue, Ticket
 from kgagent.runtime.settings import Settings
 
 GRACE_S = 10  # for the steps under way when the server stops
+_STEERABLE = (Status.QUEUED, Status.WAITING, Status.STOPPED)
 
 
 class _Parked(Exception):
@@ -36,7 +38,7 @@ class Workers:
     ):
         """With `only`, just those goals are run, and any that they come after."""
         self._workspace, self._store, self._intake, self._only = workspace, workspace.store, intake, only
-        self._daily = DailyCap(self._store, settings)
+        self._caps = Caps(self._store, settings)
         self._queue = Queue(settings.workers, self._start)
         self._outages = Outages()
         self._closed = threading.Event()
@@ -47,11 +49,10 @@ class Workers:
     def close(self) -> None:
         """Let the steps under way finish, for a while. Their runs go on at the next start."""
         self._closed.set()
-        self._daily.halt_after_step = pause = Pause(
-            "The server stopped; the run goes on when it starts again."
-        )
+        pause = Pause("The server stopped; the run goes on when it starts again.")
+        self._caps.daily.halt_after_step = pause
         if not self._queue.close(GRACE_S):
-            self._daily.halt = pause
+            self._caps.daily.halt = pause
             self._queue.close(GRACE_S)
 
     def _add(self, records: list[RunRecord] | None) -> None:
@@ -79,8 +80,8 @@ class Workers:
                 if not is_ours:
                     return self._outages.report(ticket, "Another process has this run.", ticket)
                 status = self._advance(ticket)
-            if status in (Status.WAITING, Status.STOPPED) and (moved := self._intake.review(ticket.run)):
-                self._add([moved])  # its user had answered before it came to rest
+            if status in _STEERABLE and (moved := self._intake.review(ticket.run)):
+                self._add([moved])  # its user wrote while it was coming to rest
         except Exception as error:
             log.error(
                 "The run <%s> is held up: %s", ticket.run, error, exc_info=not isinstance(error, KGAgentError)
@@ -93,7 +94,7 @@ class Workers:
         record = runs.read_run(self._store, ticket.run)
         if record.status not in (Status.QUEUED, Status.RUNNING):
             return record.status
-        budget = Budget(record.task.limits if record.task else Limits(), self._daily)
+        budget = Budget(record.task.limits if record.task else Limits(), self._caps.above(record.batch))
         budget.goal, budget.needs_price = ticket.goal, False
         self._workspace.live[record.iri] = budget  # before the goal is read, so that no steering is missed
         try:
@@ -116,7 +117,7 @@ class Workers:
 
     def _run(self, ticket: Ticket, record: RunRecord, budget: Budget) -> None:
         workspace = self._workspace
-        goal = self._intake.steer(record.iri, is_new=not (record.started or record.reason))
+        goal = self._intake.steer(record.iri)
         if record.task:
             task = replace(record.task, limits=budget.limits)
             try:
@@ -131,14 +132,22 @@ class Workers:
                 workspace, record, goal, Task("", limits=budget.limits, earlier=earlier)
             )
         if not task.plan and not budget.halt:
-            llm = kit.llm or workspace.models(None)
-            if reason := self._outages.holds(llm, ticket):
-                raise _Parked(reason)
+            self._check_open(ticket, kit.llm or workspace.models(None), budget.chain[1])
         record.task, record.session = task, kit.session.iri if kit.session else None
         execute(workspace, record, kit, budget)
         if record.status is Status.QUEUED:
             log.warning("The run <%s> is paused: %s", record.iri, record.reason)
             self._outages.report(budget.paused_by, record.reason or "", ticket)
+
+    def _check_open(self, ticket: Ticket, llm: LLMClient, cap: Budget) -> None:
+        """Park the run without a try if its model is known to be out, or its batch to be spent."""
+        if isinstance(cap, BatchCap):
+            try:
+                cap.refresh()
+            except BadInput as error:
+                self._outages.report(cap, f"The batch <{ticket.batch}> has a wrong limit: {error}", ticket)
+        if reason := self._outages.holds(cap, ticket) or self._outages.holds(llm, ticket):
+            raise _Parked(reason)
 
     def _earlier(self, ticket: Ticket, goal: Resource) -> tuple[tuple[str, str], ...]:
         """The text and answer of each goal that this one comes after."""

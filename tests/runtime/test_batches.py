@@ -1,0 +1,83 @@
+import pytest
+
+import kgagent
+from kgagent.errors import Refused
+from kgagent.llm import LLMClient
+from kgagent.runtime import requests
+from tests.runtime.test_goals import insert, parrot, queued_because, wait
+from tests.support.scripts import Script, count, until
+
+
+def limit_batch(kg, limit):
+    kg.update(f"DELETE WHERE {{ <urn:b> ?limit ?value }} ; INSERT DATA {{ <urn:b> {limit} }}")
+
+
+def test_a_batch_shares_a_budget_across_a_restart_and_goes_on_when_it_is_raised(tmp_path):
+    model = Script("Done.", cost_usd=0.1)
+    for restart in range(2):
+        with kgagent.open(tmp_path / "data", workers=1) as kg:
+            limit_batch(kg, "trails:maxCostUsd 0.3")
+            kg.serve_goals(model.llm)
+            insert(kg, *((f"{restart}.{n}", "trails:batch <urn:b>") for n in range(5)))
+            until(lambda kg=kg, restart=restart: queued_because(kg, "has spent") == 2 + 5 * restart)
+            insert(kg, (restart, ""))
+            assert (wait(kg, restart).answer, len(model.prompts)) == ("Done.", 4 + restart)
+            if restart:
+                limit_batch(kg, "trails:maxCostUsd 5")
+                assert [wait(kg, f"1.{n}").answer for n in range(5)] == ["Done."] * 5
+
+
+def test_a_wrong_limit_on_a_batch_holds_its_goals_until_it_is_mended(kg):
+    limit_batch(kg, 'trails:maxCostUsd "lots"')
+    kg.serve_goals(parrot)
+    insert(kg, *((n, "trails:batch <urn:b>") for n in range(3)))
+    until(lambda: queued_because(kg, "must be a number") == 3)
+    limit_batch(kg, "trails:maxCostUsd 1")
+    assert [wait(kg, n).answer for n in range(3)] == ["0", "1", "2"]
+
+
+def test_batches_take_turns():
+    order = []
+    with kgagent.open(workers=1) as kg:
+        insert(kg, *((f"{batch}{n}", f"trails:batch <urn:{batch}>") for batch in "ab" for n in range(3)))
+        kg.serve_goals(LLMClient.mock(lambda seen: order.append(seen[-1].content) or "Done."))
+        wait(kg, "b2")
+    assert order == ["a0", "b0", "a1", "b1", "a2", "b2"]
+
+
+RETRIES = {
+    "function": lambda kg, run: requests.retry(kg.store, [run]),
+    "triple on the run": lambda kg, run: kg.update(f"INSERT DATA {{ <{run.iri}> trails:retry true }}"),
+    "triple on the goal": lambda kg, run: kg.update("INSERT DATA { <urn:g:1> trails:retry true }"),
+}
+
+
+@pytest.mark.parametrize("ask", RETRIES.values(), ids=RETRIES)
+def test_a_retry_is_one_new_run_of_the_goal_as_it_now_stands(kg, ask):
+    kg.serve_goals(parrot)
+    insert(kg, (1, 'trails:planner "none"'))
+    failed = kg.run(wait(kg, 1).iri)
+    kg.update("DELETE WHERE { ?goal trails:planner ?name }")
+    ask(kg, failed)
+    assert wait(kg, 1).answer == "1"
+    kg.update("INSERT { ?s ?p ?o } WHERE { ?s ?p ?o }")
+    rows = kg.query("SELECT ?old { ?run trails:goal <urn:g:1> OPTIONAL { ?run trails:retryOf ?old } }")
+    assert (rows, count(kg, "?run a trails:Run")) == ([{"old": failed.iri}], 2)
+
+
+def test_a_retry_of_a_run_that_has_not_ended_does_nothing_then_or_later(kg):
+    insert(kg, (1, ""))
+    with pytest.raises(Refused, match="still Queued"):
+        requests.retry(kg.store, [kg.run("urn:g:1")])
+    kg.update("INSERT DATA { <urn:g:1> trails:retry true }")
+    kg.serve_goals(parrot)
+    wait(kg, 1)
+    kg.update("INSERT { ?s ?p ?o } WHERE { ?s ?p ?o }")
+    assert count(kg, "?run a trails:Run") == 1
+
+
+def test_a_cancelled_goal_can_be_retried(kg):
+    kg.serve_goals(parrot)
+    insert(kg, (1, "trails:cancel true"))
+    requests.retry(kg.store, [kg.run(wait(kg, 1).iri)])
+    assert wait(kg, 1).answer == "1"
