@@ -1,20 +1,27 @@
 """`ctx`: who is acting, on which graph, and inside which step."""
 
 import math
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 
 from kgagent import current
 from kgagent.agent import workspace as workspaces
 from kgagent.agent.completing import complete
-from kgagent.agent.execution import Position
+from kgagent.agent.execution import Execution, Position
 from kgagent.agent.halts import Cancel
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput
-from kgagent.history.records import Invocation
+from kgagent.history.changes import with_children
+from kgagent.history.records import Invocation, Step
+from kgagent.history.steps import read_steps
 from kgagent.llm import LLMClient
 from kgagent.messages import Reply, Request
+from kgagent.store.base import Until
 from kgagent.terms import principal_iri
 from kgagent.tools.writing import WritingView
+from kgagent.tools.writing.shapes import writing
+from kgagent.tools.writing.view import Call
 
 
 class Context:
@@ -32,7 +39,10 @@ class Context:
     @cached_property
     def kg(self) -> WritingView:
         """The graphs that the run may read and change."""
-        return self.workspace.view(self.position.execution.record if self.position else None)
+        view = self.workspace.view(self.position.execution.record if self.position else None)
+        if self.position and self.position.inside:
+            view.call = Call(self.position.inside, partial(_steps_so_far, self.position.execution))
+        return view
 
     @property
     def llm(self) -> LLMClient:
@@ -70,8 +80,29 @@ class Context:
         journal = self.position.execution.journal
         if "kg" not in vars(self):
             return journal.finish(step)
-        with self.kg.finishing(step) as changes:
-            return journal.finish(step, changes)
+        if step.error is not None or not self.kg.has_changes:
+            with self.kg.finishing(step) as nothing:
+                return journal.finish(step, nothing)
+        with sole_writer(self.workspace), self.kg.finishing(step) as changes:
+            return journal.finish(step, changes, Until.APPLIED)
+
+
+@contextmanager
+def sole_writer(workspace: Workspace) -> Iterator[None]:
+    """Between a check of the data and its commit, keep out the runs, reviews and undos of every process."""
+    with writing(workspace.knowledge).lock, workspace.claims.holding("urn:kgagent:writing", math.inf):
+        yield
+
+
+def _steps_so_far(execution: Execution) -> list[Step]:
+    """The run's steps, after those of the other runs that work on the same goal."""
+    store, others = execution.workspace.store, []
+    if execution.record.parent or execution.has_children:
+        others = with_children(store, execution.lineage[-1:])
+    steps = [
+        step for run in others if run != execution.record.iri for step in read_steps(store, run).values()
+    ]
+    return [*steps, *execution.journal.steps.copy().values()]
 
 
 def context(ctx: object = None) -> Context:

@@ -1,13 +1,6 @@
 """Changing the user's graph, traceably."""
 
-from kgagent.capability import Capability
-from kgagent.tools.knowledge import Knowledge
-from kgagent.tools.view import GraphView
+from kgagent.tools.writing.tools import write_tools
+from kgagent.tools.writing.view import WritingView
 
-
-class WritingView(GraphView):
-    pass
-
-
-def write_tools(knowledge: Knowledge) -> dict[str, Capability]:
-    return {}
+__all__ = ["WritingView", "write_tools"]

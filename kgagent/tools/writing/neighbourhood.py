@@ -1,0 +1,64 @@
+"""An rdflib graph that reads from the user's data only the triples that pySHACL asks for."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import pyoxigraph as ox
+import rdflib
+from rdflib.plugins.sparql import prepareQuery
+from rdflib.plugins.sparql.algebra import traverse
+from rdflib.plugins.sparql.parser import parseQuery
+from rdflib.store import Store
+
+from kgagent.errors import Refused, TimedOut
+from kgagent.terms import to_term
+from kgagent.vocabulary import XSD
+
+Match = Callable[[Any, Any, Any], list[ox.Quad]]
+
+
+def to_node(term: Any) -> Any:
+    if isinstance(term, ox.Literal):
+        is_plain = term.language or term.datatype.value == XSD + "string"
+        datatype = None if is_plain else term.datatype.value
+        return rdflib.Literal(term.value, term.language, datatype, normalize=False)
+    if isinstance(term, ox.Triple):  # rdflib has no triple terms
+        return rdflib.Literal(str(term))
+    return rdflib.BNode(term.value) if isinstance(term, ox.BlankNode) else rdflib.URIRef(term.value)
+
+
+class Neighbourhood(rdflib.Graph):
+    def __init__(self, match: Match, deadline: float) -> None:
+        super().__init__(_Reader(match, deadline), rdflib.URIRef("urn:kgagent:data"), bind_namespaces="none")
+
+    def query(self, text: Any, *_: Any, **options: Any) -> Any:
+        """For SPARQL-based constraints."""
+        return super().query(_local(text), **options)
+
+
+class _Reader(Store):
+    def __init__(self, match: Match, deadline: float) -> None:
+        super().__init__()
+        self._match, self._deadline = match, deadline
+
+    def triples(self, triple_pattern: Any, context: Any = None) -> Iterator[Any]:
+        subject, predicate, value = (None if part is None else to_term(part) for part in triple_pattern)
+        for triple in {quad.triple for quad in self._match(subject, predicate, value)}:
+            if time.monotonic() > self._deadline:
+                raise TimedOut("Checking the shapes passed the query time limit; change less at once.")
+            yield tuple(map(to_node, triple)), iter(())
+
+
+@lru_cache(maxsize=256)
+def _local(text: str) -> Any:
+    """The parsed query. rdflib would fetch what FROM or SERVICE names."""
+
+    def refuse(part: Any) -> None:
+        if getattr(part, "name", None) in ("ServiceGraphPattern", "DatasetClause"):
+            raise Refused("A shape's SPARQL uses SERVICE or FROM, and shapes fetch nothing; take it out.")
+
+    query = prepareQuery(text)
+    traverse(parseQuery(text), refuse)
+    return query
