@@ -137,6 +137,7 @@ class Subscription:
 class Events:
     def __init__(self) -> None:
         self._subscribers: dict[str | None, tuple[Subscription, ...]] = {}
+        self._bells: dict[threading.Event, str] = {}
         self._lock = threading.Lock()
 
     @contextmanager
@@ -153,6 +154,22 @@ class Events:
                     self._subscribers[run] = others
                 else:
                     del self._subscribers[run]
+
+    @contextmanager
+    def bell(self, run: str) -> Iterator[threading.Event]:
+        """Is set when the run comes to rest. Unlike a subscription, it does not make its model stream."""
+        bell = threading.Event()
+        self._bells[bell] = run
+        try:
+            yield bell
+        finally:
+            del self._bells[bell]
+
+    def publish_outcome(self, lineage: tuple[str, ...], run: RunRecord) -> None:
+        self.publish(lineage, of_outcome(run))
+        for bell, awaited in self._bells.copy().items():
+            if awaited == run.iri:
+                bell.set()
 
     def audience(self, lineage: tuple[str, ...]) -> list[Subscription]:
         """Who listens to a run, given with its ancestors."""

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from kgagent import current
-from kgagent.agent import events
 from kgagent.agent.budget import Budget, Spent
 from kgagent.agent.execution import Execution, Kit, Position
 from kgagent.agent.halts import Halt, Pause, Stop
@@ -193,7 +192,7 @@ def _end(execution: Execution, until: Until) -> None:
         workspace.kits[record.iri] = execution.kit
         if len(workspace.kits) > MAX_KITS:
             workspace.kits.pop(next(iter(workspace.kits)), None)
-    workspace.events.publish(execution.lineage, events.of_outcome(record))
+    workspace.events.publish_outcome(execution.lineage, record)
 
 
 def _counts(workspace: Workspace, record: RunRecord) -> str:
@@ -207,7 +206,7 @@ def settle(workspace: Workspace, record: RunRecord, until: Until = Until.SENT) -
         steps = read_steps(workspace.store, record.iri).values()
         record.input_tokens, record.output_tokens, record.cost_usd = totals(steps)
     workspace.store.commit(runs.outcome(record, _counts(workspace, record)), until)
-    workspace.events.publish((record.iri,), events.of_outcome(record))
+    workspace.events.publish_outcome((record.iri,), record)
 
 
 def cancel_idle(workspace: Workspace, run: str, reason: str) -> bool:

@@ -163,6 +163,13 @@ def read_run(store: Store, iri: str) -> RunRecord:
     raise NotFound(f"There is no run <{iri}>; `kgagent runs` lists them.")
 
 
+def status_of(store: Store, run: str) -> Status:
+    ((status,),) = select(
+        store, f"SELECT ?status {{ {in_history('?run trails:status ?status')} }}", run=IRI(run)
+    )
+    return Status(local_name(status))
+
+
 def run_of_goal(store: Store, goal: str) -> RunRecord | None:
     found = resources(store, "?s trails:goal ?goal .", goal=IRI(goal))
     return next((_record(store, one) for one in found.values()), None)

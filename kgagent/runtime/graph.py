@@ -18,19 +18,19 @@ from kgagent.agent.lifecycle import recorded_result
 from kgagent.agent.result import PlanResult
 from kgagent.agent.session import Session
 from kgagent.errors import BadInput, NotFound, Refused, StoreUnavailable, TimedOut
-from kgagent.history import goals, prompts, runs
+from kgagent.history import prompts, runs
 from kgagent.history.catalogue import HISTORY_TERMS
 from kgagent.history.journal import steps_of
 from kgagent.history.rdf import resource, term
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import loading
+from kgagent.runtime import loading, requests
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
 from kgagent.runtime.settings import Settings, read_settings
 from kgagent.runtime.workers import Workers
-from kgagent.store.base import Commit, Load, Options, Progress, Query, Store, Until, Update
+from kgagent.store.base import Load, Options, Progress, Query, Store, Update
 from kgagent.store.folder import FolderStore, is_locked, try_lock
 from kgagent.store.local import LocalStore
 from kgagent.terms import IRI, node, principal_iri, to_term
@@ -39,6 +39,7 @@ from kgagent.tools.rows import to_python
 from kgagent.tools.view import graph_name
 
 NO_SERVER_S = 5  # how long `wait` gives a server to appear
+NO_SERVER = "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
 
 
 def open(source: str | os.PathLike[str] | ox.Store | None = None, **settings: Any) -> "KnowledgeGraph":
@@ -153,8 +154,9 @@ class KnowledgeGraph:
         checked = checked_limits(limits | {"max_wall_time_s": max_wall_time_s})
         links = {"about": iris(about), "after": iris(after), "session": iris(session), "batch": iris(batch)}
         links |= {"sourceGraph": graphs(source_graphs), "targetGraph": graphs(target_graph)}
-        self._say(
-            goal,
+        requests.say(
+            self.store,
+            [goal],
             principal,
             a=term("Goal"),
             goalText=checked_text(text),
@@ -169,20 +171,22 @@ class KnowledgeGraph:
 
     def wait(self, goal: str, timeout: float | None = None) -> PlanResult:
         """The result of a goal or a run, once it has ended or waits for approval."""
-        began, pause = time.monotonic(), 0.002
-        last_served = began
-        while (run := self.run(goal)).status in (Status.QUEUED, Status.RUNNING):
-            time.sleep(pause := min(pause * 1.5, 0.2))
-            if self.is_served or not run.goal:
-                last_served = time.monotonic()
-            why = run.reason or ("" if self.is_served else "No server is taking goals from this store.")
-            if timeout is not None and time.monotonic() - began > timeout:
-                raise TimedOut(f"<{goal}> is still {run.status} after {timeout:g} s. {why}".strip())
-            if timeout is None and time.monotonic() - last_served > (NO_SERVER_S if self.folder else 0):
-                raise Refused(
-                    "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
-                )
-        return recorded_result(self.store, run)
+        run = self.run(goal)
+        began = served = time.monotonic()
+        with self.events.bell(run.iri) as bell:  # it rings for runs in this process; others are polled
+            while runs.status_of(self.store, run.iri) in (Status.QUEUED, Status.RUNNING):
+                now = time.monotonic()
+                if self.is_served or not run.goal:
+                    served = now
+                if timeout is not None and now - began > timeout:
+                    run = self.run(run.iri)
+                    why = run.reason or ("" if served == now else NO_SERVER)
+                    raise TimedOut(f"<{goal}> is still {run.status} after {timeout:g} s. {why}".strip())
+                if timeout is None and now - served > (NO_SERVER_S if self.folder else 0):
+                    raise Refused(NO_SERVER)
+                bell.wait(0.05 if self._workers else min(0.2, 0.005 + (now - began) / 4))
+                bell.clear()
+        return self.result(run.iri)
 
     def serve_goals(self, llm: LLMClient | None = None, *, only: Collection[str] | None = None) -> None:
         """Run goals, or `only` those named, on background threads until this is closed. This spends money."""
@@ -238,15 +242,15 @@ class KnowledgeGraph:
         self, call: str, approved: bool = True, reason: str | None = None, principal: str | None = None
     ) -> None:
         """Answer a call that waits. A goal's run then goes on by itself; any other by `resume`."""
-        if not goals.is_pending(self.store, call):
-            raise NotFound(f"<{call}> is not a call that waits for approval.")
-        self._say(call, principal, approved=approved, reason=reason)
+        requests.approve(self.store, [call], approved, reason, principal)
 
     def cancel(self, run: str, principal: str | None = None) -> None:
         """Stop a run and its children, in whichever process they are."""
-        record = self.run(run)
-        if not record.status.is_final:
-            self._say(record.iri, principal, cancel=True)
+        requests.cancel(self.store, [self.run(run)], principal)
+
+    def retry(self, goal: str, principal: str | None = None) -> str:
+        """Queue a new run of a goal that has ended, as the goal now stands. Gives the run's IRI."""
+        return requests.retry(self.store, [self.run(goal)], principal)[0]
 
     def prompt(self, completion: str) -> dict[str, Any]:
         """The body of the request that a completion sent."""
@@ -258,10 +262,6 @@ class KnowledgeGraph:
 
     def events_so_far(self, run: str) -> list[events.Event]:
         return events.recorded(self.store, runs.read_run(self.store, run))
-
-    def _say(self, subject: str, principal: str | None, **properties: Any) -> None:
-        commit = Commit(add=goals.quads(subject, **properties), principal=principal_iri(principal))
-        self.store.commit(commit, Until.SYNCED)
 
 
 def _store(source: Any, settings: Settings) -> Store:

@@ -23,6 +23,7 @@ from kgagent.runtime.intake import Intake
 from kgagent.runtime.outages import Outages
 from kgagent.runtime.queue import Queue, Ticket
 from kgagent.runtime.settings import Settings
+from kgagent.runtime.triggers import Triggers
 
 GRACE_S = 10  # for the steps under way when the server stops
 _STEERABLE = (Status.QUEUED, Status.WAITING, Status.STOPPED)
@@ -44,11 +45,14 @@ class Workers:
         self._closed = threading.Event()
         intake.on_runs = self._add
         self._add(None)
+        self._triggers = Triggers(workspace, settings) if only is None else None
         threading.Thread(target=self._retry, name="kgagent-retry", daemon=True).start()
 
     def close(self) -> None:
         """Let the steps under way finish, for a while. Their runs go on at the next start."""
         self._closed.set()
+        if self._triggers:
+            self._triggers.close()
         pause = Pause("The server stopped; the run goes on when it starts again.")
         self._caps.daily.halt_after_step = pause
         if not self._queue.close(GRACE_S):
