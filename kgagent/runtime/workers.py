@@ -43,9 +43,9 @@ class Workers:
         self._queue = Queue(settings.workers, self._start)
         self._outages = Outages()
         self._closed = threading.Event()
+        self._triggers = Triggers(workspace, settings) if only is None else None
         intake.on_runs = self._add
         self._add(None)
-        self._triggers = Triggers(workspace, settings) if only is None else None
         threading.Thread(target=self._retry, name="kgagent-retry", daemon=True).start()
 
     def close(self) -> None:
