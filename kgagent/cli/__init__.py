@@ -17,8 +17,13 @@ from kgagent.errors import KGAgentError
 
 #: In the order of the help.
 MODULES = (
+    "demo",
     "serve",
     "data",
+    "running",
+    "looking",
+    "steering",
+    "folder",
 )
 
 INTERRUPTED = 130

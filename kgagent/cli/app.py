@@ -1,7 +1,7 @@
 """What every command shares: its settings' flags, and opening the data folder."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from types import GenericAlias
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from kgagent.runtime.graph import KnowledgeGraph
 
 Command = Callable[..., int | None]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or IRI, or its goal's IRI.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every text whole.")]
 
 _FIELDS = {setting.name: setting for setting in fields(Settings)}
 
@@ -49,7 +51,9 @@ def _show_version() -> None:
     raise typer.Exit
 
 
-def command(*settings: str, group: typer.Typer = app) -> Callable[[Command], Command]:
+def command(
+    *settings: str, group: typer.Typer = app, helps: Mapping[str, str] | None = None
+) -> Callable[[Command], Command]:
     """Add a command that has a flag for `data` and for each of `settings`. It may return its exit status.
 
     Its parameter `settings` gets the Settings, and `given`, if it has one, the names of those set by flags.
@@ -65,7 +69,7 @@ def command(*settings: str, group: typer.Typer = app) -> Callable[[Command], Com
             return function(settings=read_settings(flags), **given, **values)
 
         parameters = [one for name, one in own.items() if name not in ("settings", "given")]
-        parameters += map(_parameter, names)
+        parameters += (_parameter(name, (helps or {}).get(name)) for name in names)
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         group.command(function.__name__.rstrip("_"), help=inspect.getdoc(function))(call)
         return function
@@ -79,7 +83,7 @@ def flag(setting: str) -> str:
     return "--" + (setting.removesuffix("s") if is_repeated else setting).replace("_", "-")
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def _parameter(name: str, own_help: str | None) -> inspect.Parameter:
     """Its default is None, so that variables and kgagent.toml count when the flag is left out."""
     setting = _FIELDS[name]
     kind: Any = setting.type
@@ -92,7 +96,8 @@ def _parameter(name: str) -> inspect.Parameter:
         help += f" Default: {'on' if setting.default else 'off'}."
     elif setting.default is not None:
         help += f" Default: {setting.default}."
-    hint = Annotated[kind | None, typer.Option(spelling, help=help, metavar=metavar, show_default=False)]
+    option = typer.Option(spelling, help=own_help or help, metavar=metavar, show_default=False)
+    hint = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
 
 

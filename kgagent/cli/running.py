@@ -1,0 +1,203 @@
+"""Commands that make an agent work: run, resume, fork and replay."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from kgagent.cli import terminal
+from kgagent.cli.app import MODEL, TOOLS, RunName, command, opened
+from kgagent.errors import ModelUnavailable, Refused
+from kgagent.history.records import Limits, RunRecord, Status
+from kgagent.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from kgagent.agent.launch import Launch
+    from kgagent.runtime.graph import KnowledgeGraph
+
+MaxSteps = Annotated[int | None, Option(min=1, help="The most steps that it may take.")]
+MaxTokens = Annotated[int | None, Option(min=1, help="The most tokens that it may use.")]
+MaxCost = Annotated[float | None, Option(min=0, help="The most dollars that it may spend.")]
+MaxWallTime = Annotated[float | None, Option(min=0, help="The most seconds that it may work.")]
+
+_MODEL_PLANNERS = ("react", "plan_and_execute", "reflexion", "supervisor")  # a user's own may need no model
+
+
+def _many(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{help} Repeatable.")
+
+
+@command(*MODEL, *TOOLS, "daily_cost_usd", "daily_tokens")
+def run(
+    settings: Settings,
+    given: list[str],
+    text: Annotated[str, Argument(metavar="TEXT", help="What the agent should do or find out.")],
+    planner: Annotated[
+        str | None, Option(metavar="NAME", help="react, plan_and_execute, reflexion, supervisor or your own.")
+    ] = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="The agent that takes the goal.")] = None,
+    tools: Annotated[list[str] | None, _many("--tool", "ID", "Offer only this capability.")] = None,
+    session: Annotated[
+        str | None, Option(metavar="IRI", help="The conversation to start or continue.")
+    ] = None,
+    about: Annotated[list[str] | None, _many("--about", "IRI", "A resource that the goal is about.")] = None,
+    sources: Annotated[list[str] | None, _many("--source-graph", "IRI", "Read only this graph.")] = None,
+    target_graph: Annotated[
+        str | None, Option(metavar="IRI", help='The graph that it may change, or "default".')
+    ] = None,
+    review: Annotated[bool, Option("--review", help="Make its changes wait for approval.")] = False,
+    max_steps: MaxSteps = None,
+    max_tokens: MaxTokens = None,
+    max_cost_usd: MaxCost = None,
+    max_wall_time: MaxWallTime = None,
+) -> int:
+    """Insert a goal, and show its steps and its answer.
+
+    A server that is running on the data folder takes the goal, with its own model and capabilities.
+    Otherwise this command runs that one goal. Ctrl-C cancels it.
+    """
+    from kgagent.cli import goals
+
+    run_here = not goals.has_server(settings)
+    if not run_here:
+        goals.refuse_ignored(settings, given)
+    elif not (settings.model or agent or planner not in (None, *_MODEL_PLANNERS)):
+        raise ModelUnavailable(
+            "No model is set; give --model PROVIDER:NAME, or start `kgagent serve` with one."
+        )
+    with opened(settings, create=True, with_code=run_here) as kg:
+        if not run_here:
+            terminal.note((f"The server on {settings.data} takes this goal, with its own model.", "dim"))
+        elif settings.model:
+            kg.workspace.models(None)  # so that a misspelt name leaves no goal behind
+        goal = kg.submit(
+            text,
+            planner=planner,
+            agent=agent,
+            tools=tools or (),
+            session=session,
+            about=about or (),
+            source_graphs=sources or (),
+            target_graph=target_graph,
+            review=review,
+            **_limits(max_steps, max_tokens, max_cost_usd, max_wall_time),
+        )
+        return goals.see_through(kg, goal, run_here=run_here)
+
+
+@command(*MODEL, *TOOLS)
+def resume(
+    settings: Settings,
+    given: list[str],
+    run: RunName,
+    max_steps: MaxSteps = None,
+    max_tokens: MaxTokens = None,
+    max_cost_usd: MaxCost = None,
+    max_wall_time: MaxWallTime = None,
+) -> int:
+    """Go on with a run that waited, stopped or was cut off.
+
+    Recorded steps are not taken or paid for again. Limits are for the whole run, those steps included.
+    """
+    from kgagent.agent import again
+    from kgagent.cli import following, goals
+    from kgagent.history.runs import root_of
+
+    limits = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
+    with opened(settings) as kg:
+        record = root_of(kg.store, kg.run(run).iri)
+        if record.status is Status.CANCELLED:
+            raise Refused("A cancelled run cannot go on; `kgagent fork` starts a new one from its steps.")
+        if record.status is Status.SUCCEEDED:
+            return following.report(kg, record.iri)
+        if record.goal and kg.is_served and record.status is not Status.FAILED:
+            goals.refuse_ignored(settings, given)
+            return _resume_on_server(kg, record, limits)
+    with opened(settings, with_code=True) as kg:
+        _require_model(kg, record)
+        return _go(kg, again.resume(kg.workspace, record.iri, **limits))
+
+
+def _resume_on_server(kg: "KnowledgeGraph", record: RunRecord, limits: dict[str, Any]) -> int:
+    from kgagent.cli import following, goals
+    from kgagent.history.steering import new_limits
+
+    assert record.goal
+    with goals.attended(kg, record.iri), following.showing(kg, record.iri, from_now=True):
+        if change := new_limits(record.goal, Limits(**limits)):
+            kg.store.update(change)
+        goals.wait(kg, record.iri)
+    return following.report(kg, record.iri)
+
+
+@command(*MODEL, *TOOLS)
+def fork(
+    settings: Settings,
+    given: list[str],
+    run: RunName,
+    at: Annotated[int, Option(metavar="N", help="The step to take anew, as `kgagent trace` numbers it.")],
+    observation: Annotated[
+        str | None, Option(help="JSON or text to stand as the result of that tool call, which is not run.")
+    ] = None,
+    max_steps: MaxSteps = None,
+    max_tokens: MaxTokens = None,
+    max_cost_usd: MaxCost = None,
+    max_wall_time: MaxWallTime = None,
+) -> int:
+    """Branch a run at a step, with another model or observation.
+
+    The new run shares the earlier steps, and runs in this process even if a server is up.
+    """
+    from kgagent.agent import again
+
+    options = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
+    with opened(settings, with_code=True) as kg:
+        source = kg.run(run)
+        _require_model(kg, source)
+        if "model" in given:
+            options["llm"] = settings.model  # over the agent's own
+        edited = None if observation is None else _json_or_text(observation)
+        return _go(kg, again.fork(kg.workspace, source.iri, at, source.principal, edited, **options))
+
+
+@command("capabilities")
+def replay(settings: Settings, run: RunName) -> None:
+    """Check that today's code takes a run's recorded steps.
+
+    It calls no model and no tool, and writes no step.
+    """
+    with opened(settings, with_code=True) as kg:
+        steps = kg.replay(run).records
+    terminal.say(f"Today's code takes the same {terminal.count(len(steps), 'step')}.")
+
+
+def _go(kg: "KnowledgeGraph", launch: "Launch") -> int:
+    from kgagent.cli import following, goals
+
+    with goals.interruptible(), following.showing(kg, launch.record.iri, from_now=True):
+        launch.go(quietly=True)
+    return following.report(kg, launch.record.iri)
+
+
+def _require_model(kg: "KnowledgeGraph", record: RunRecord) -> None:
+    """The history has the model's name but not its URL, so to reuse the name could send prompts elsewhere."""
+    task = record.task
+    if task and task.planner in _MODEL_PLANNERS and not (task.agent or task.plan):
+        if not kg.settings.model:
+            raise ModelUnavailable(
+                "No model is set; give --model PROVIDER:NAME, and --model-url if it has one."
+            )
+        kg.workspace.models(None)
+
+
+def _limits(*values: float | None) -> dict[str, Any]:
+    names = ("max_steps", "max_tokens", "max_cost_usd", "max_wall_time_s")
+    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return text if value is None else value  # None would mean no observation at all

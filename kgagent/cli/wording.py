@@ -1,0 +1,46 @@
+"""How commands write amounts, statuses and the next command to type."""
+
+import shlex
+
+from kgagent.runtime.settings import Settings, read_settings
+
+LIMIT_FLAGS = {
+    "MaxSteps": "--max-steps",
+    "MaxTokens": "--max-tokens",
+    "MaxCost": "--max-cost-usd",
+    "MaxWallTime": "--max-wall-time",
+}
+_COLOURS = {"Succeeded": "green", "Failed": "red", "Running": "cyan", "Queued": "cyan"}
+
+
+def status(name: str) -> tuple[str, str]:
+    return str(name), _COLOURS.get(name, "yellow")
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.0001:
+        return "<$0.0001"
+    return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
+
+
+def spending(input_tokens: int, output_tokens: int, cost: float | None) -> str:
+    return f"{input_tokens:,} tokens in, {output_tokens:,} out · {'cost ' * (cost is None)}{dollars(cost)}"
+
+
+def seconds(duration: float) -> str:
+    return f"{duration * 1000:.0f} ms" if duration < 1 else f"{duration:,.1f} s"
+
+
+def age(duration: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if duration >= size:
+            return f"{duration // size:.0f}{unit}"
+    return f"{max(duration, 0):.0f}s"
+
+
+def command_line(settings: Settings, *words: str) -> str:
+    """Ready to paste: it names the data folder unless that is the one found anyway."""
+    data = () if settings.data == read_settings({}).data else ("--data", str(settings.data))
+    return shlex.join(("kgagent", *words, *data))
