@@ -12,7 +12,7 @@ from kgagent.history.triggers import Firing
 from kgagent.runtime.triggers.definition import Solution, Trigger, fill
 from kgagent.runtime.triggers.depths import Depths
 from kgagent.store import results
-from kgagent.store.base import Change, Query, Until, View
+from kgagent.store.base import Change, GraphName, Query, Until, View
 from kgagent.store.graphs import DEFAULT_GRAPH
 
 GOALS_PER_COMMIT = 200  # other writes wait for no more than these
@@ -66,7 +66,7 @@ class Standing:
             depths = {goal: depth for goal, depth in freed.items() if goal in found}
             if new:
                 self._workspace.declared.in_graphs.catch_up()  # the query may have seen later writes too
-                causes = Depths(self._store, changes + self._changes, has_gap=has_gap and bool(started))
+                causes = Depths(self._store, changes + self._changes, has_gap=has_gap)
                 depths |= {goal: causes.of(one) for goal, one in new.items()}
             self._fire([self._firing(goal, found[goal], depth) for goal, depth in depths.items()])
         except BaseException:
@@ -86,9 +86,18 @@ class Standing:
 
     def _solutions(self) -> dict[str, Solution]:
         """By the IRI of their goals."""
-        trigger = self.trigger
+        found = self._select(graphs := self._graphs())
+        if (now := self._graphs()) != graphs:  # it may have seen only part of the write that made a graph
+            again = self._select(now)
+            return {goal: solution for goal, solution in found.items() if goal in again}
+        return found
+
+    def _graphs(self) -> tuple[GraphName, ...]:
         _, named = results.solutions(self._store.query(Query("SELECT ?g { GRAPH ?g {} }", View.DATA)))
-        graphs = (DEFAULT_GRAPH, *(row[0] for row in named if row[0] != triggers.GRAPH))
+        return DEFAULT_GRAPH, *sorted((row[0] for row in named if row[0] != triggers.GRAPH), key=str)
+
+    def _select(self, graphs: tuple[GraphName, ...]) -> dict[str, Solution]:
+        trigger = self.trigger
         query = Query(
             trigger.query,
             View.MERGED,

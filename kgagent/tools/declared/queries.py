@@ -10,7 +10,6 @@ from kgagent.errors import TooLarge
 from kgagent.store import results
 from kgagent.terms import from_term
 from kgagent.tools.declared.parameters import Parameters
-from kgagent.tools.rows import to_rdflib
 
 USUAL_ROWS = 50
 USUAL_WRITES = 1_000
@@ -47,7 +46,9 @@ class DeclaredQuery:
         shown = list(dict.fromkeys(triples[: self.max_rows]))
         ctx.kg.touch(from_term(value) for one in shown for value in (one.subject, one.object))
         if self.writes:
-            return ctx.kg.add(to_rdflib(shown))
+            ctx.kg.add(shown)
+            ctx.kg.report = {}  # if there is anything to commit, its counts become the result
+            return {"added": 0}
         turtle = ox.serialize(sorted(shown, key=str), format=ox.RdfFormat.TURTLE) or b""
         return self._flagged({"turtle": turtle.decode()}, len(triples))
 
