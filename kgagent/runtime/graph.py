@@ -12,6 +12,7 @@ import pyoxigraph as ox
 
 from kgagent.agent import again, events
 from kgagent.agent import workspace as workspaces
+from kgagent.agent.budget import Budget
 from kgagent.agent.context import Context
 from kgagent.agent.launch import checked_limits, checked_text, graphs, iris
 from kgagent.agent.lifecycle import recorded_result
@@ -210,6 +211,11 @@ class KnowledgeGraph:
     def is_served(self) -> bool:
         """Whether this process or another one is taking goals from the store."""
         return bool(self._workers or (self.folder and is_locked(self.folder, "server")))
+
+    @property
+    def daily_cap(self) -> Budget | None:
+        """The budget above all that this process spends for a server's users; None if it serves no goals."""
+        return self._workers.caps.daily if self._workers else None
 
     def run(self, name: str) -> RunRecord:
         """A run by its IRI, by the part of that after the last colon, or by its goal."""

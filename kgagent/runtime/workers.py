@@ -39,7 +39,7 @@ class Workers:
     ):
         """With `only`, just those goals are run, and any that they come after."""
         self._workspace, self._store, self._intake, self._only = workspace, workspace.store, intake, only
-        self._caps = Caps(self._store, settings)
+        self.caps = Caps(self._store, settings)
         self._queue = Queue(settings.workers, self._start)
         self._outages = Outages()
         self._closed = threading.Event()
@@ -54,9 +54,9 @@ class Workers:
         if self._triggers:
             self._triggers.close()
         pause = Pause("The server stopped; the run goes on when it starts again.")
-        self._caps.daily.halt_after_step = pause
+        self.caps.daily.halt_after_step = pause
         if not self._queue.close(GRACE_S):
-            self._caps.daily.halt = pause
+            self.caps.daily.halt = pause
             self._queue.close(GRACE_S)
 
     def _add(self, records: list[RunRecord] | None) -> None:
@@ -98,7 +98,7 @@ class Workers:
         record = runs.read_run(self._store, ticket.run)
         if record.status not in (Status.QUEUED, Status.RUNNING):
             return record.status
-        budget = Budget(record.task.limits if record.task else Limits(), self._caps.above(record.batch))
+        budget = Budget(record.task.limits if record.task else Limits(), self.caps.above(record.batch))
         budget.goal, budget.needs_price = ticket.goal, False
         self._workspace.live[record.iri] = budget  # before the goal is read, so that no steering is missed
         try:
