@@ -23,7 +23,9 @@ MODULES = (
     "running",
     "looking",
     "steering",
+    "changes",
     "folder",
+    "prune",
 )
 
 INTERRUPTED = 130

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TABLE_ROWS = 1000
 CELL_CHARACTERS = 1000
+READABLE = 24  # the narrowest that a column may be squeezed to
 
 _RESULTS = {
     "table": "text/tab-separated-values",
@@ -84,13 +85,25 @@ def show_table(answer: "Answer") -> None:
     else:
         columns, solutions = results.solutions(answer)
         rows = [list(one) for one in solutions]
-    terminal.table(columns, ([_cell(term) for term in row] for row in rows[:TABLE_ROWS]))
+    _lay_out(columns, [[_cell(term) for term in row] for row in rows[:TABLE_ROWS]])
     if len(rows) > TABLE_ROWS:
         return terminal.note((f"These are the first {TABLE_ROWS:,} rows; --format tsv gives all.", "dim"))
     return terminal.note((terminal.count(len(rows), "row"), "dim"))
 
 
-def _cell(term: "Term | None") -> terminal.Part:
+def _lay_out(columns: list[str], rows: list[list[tuple[str, str]]]) -> None:
+    """Where the columns would be too narrow to read, each row is a block of names and values."""
+    widths = (max([len(name), *(len(row[n][0]) for row in rows)]) for n, name in enumerate(columns))
+    if not rows or sum(min(width, READABLE) + 2 for width in widths) <= terminal.console().width + 2:
+        return terminal.table(columns, rows)
+    lines: list[tuple[str, terminal.Part]] = []
+    for row in rows:
+        lines += ((name, cell) for name, cell in zip(columns, row, strict=True) if cell[0])
+        lines.append(("", ""))
+    return terminal.console().print(terminal.labelled(lines))
+
+
+def _cell(term: "Term | None") -> tuple[str, str]:
     import pyoxigraph as ox
 
     if isinstance(term, ox.NamedNode):
@@ -98,4 +111,4 @@ def _cell(term: "Term | None") -> terminal.Part:
         short = (f"{name}:{iri[len(start) :]}" for name, start in PREFIXES.items() if iri.startswith(start))
         return next(short, iri), "cyan"
     text = term.value if isinstance(term, ox.Literal) else "" if term is None else str(term)
-    return text if len(text) <= CELL_CHARACTERS else text[:CELL_CHARACTERS] + "…"
+    return text if len(text) <= CELL_CHARACTERS else text[:CELL_CHARACTERS] + "…", ""

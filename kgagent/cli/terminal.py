@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
     from rich.text import Text
 
 #: Text, or text and a style.
@@ -90,6 +91,18 @@ def table(
     for row in rows:
         grid.add_row(*map(styled, row))
     console().print(grid)
+
+
+def labelled(lines: Iterable[tuple[str, Part]]) -> "Table":
+    """Each text beside its label, wrapping clear of it."""
+    from rich.table import Table
+
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in lines:
+        grid.add_row(styled(label), styled(text))
+    return grid
 
 
 class _Formatter(logging.Formatter):

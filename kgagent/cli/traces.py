@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from rich.console import Group
 from rich.text import Text
 from rich.tree import Tree
 
@@ -95,11 +96,11 @@ def _run_tree(run: Node, full: bool) -> Tree:
         wording.spending(run["input_tokens"], run["output_tokens"], run["cost_usd"]),
     )
     head = terminal.styled((f"Run {run['id']} ", "bold"), wording.status(run["status"]), _facts(facts))
-    tree = Tree(_lines(head, full, ("goal: ", run["text"], "")), guide_style="dim")
+    tree = Tree(_lines(head, full, ("goal:", run["text"], "")), guide_style="dim")
     _add_below(tree, run, full)
     for name, style in (("answer", "bold"), ("error", "red"), ("reason", "yellow")):
         if run[name]:
-            tree.add(terminal.styled((f"{name}: ", "dim"), (_cut(run[name], full, 2000), style)))
+            tree.add(terminal.labelled([(f"{name}:", (_cut(run[name], full, 2000), style))]))
     return tree
 
 
@@ -111,16 +112,16 @@ def _add_below(tree: Tree, node: Node, full: bool) -> None:
     tree.children += (_run_tree(child, full) for child in node["runs"])
 
 
-def _step_text(step: Node, full: bool) -> Text:
+def _step_text(step: Node, full: bool) -> Group:
     facts = [step["ended"] and wording.seconds((step["ended"] - step["started"]).total_seconds())]
     if step["kind"] == "completion":
-        name, texts = (step["model"], "magenta"), [("", step["text"], "")]
+        name, texts = (step["model"], "magenta"), [("text:", step["text"], "")]
         facts.append(wording.spending(step["input_tokens"], step["output_tokens"], step["cost_usd"]))
     else:
-        name, texts = (step["tool"], "cyan"), [("in:  ", step["input"], ""), ("out: ", step["output"], "")]
+        name, texts = (step["tool"], "cyan"), [("in:", step["input"], ""), ("out:", step["output"], "")]
         facts += (step["attempts"] > 1 and f"{step['attempts']} attempts", _standing(step))
     head = terminal.styled((f"{step['index']} ", "bold"), name, _facts([*facts, step["shared"] and "shared"]))
-    return _lines(head, full, *texts, ("error: ", step["error"], "red"))
+    return _lines(head, full, *texts, ("error:", step["error"], "red"))
 
 
 def _standing(call: Node) -> str | None:
@@ -135,11 +136,9 @@ def _facts(facts: Iterable[Any]) -> terminal.Part:
     return "".join(f" · {fact}" for fact in facts if fact), "dim"
 
 
-def _lines(head: Text, full: bool, *texts: tuple[str, str | None, str]) -> Text:
-    lines = (
-        terminal.styled((label, "dim"), (_cut(text, full), style)) for label, text, style in texts if text
-    )
-    return Text("\n").join([head, *lines])
+def _lines(head: Text, full: bool, *texts: tuple[str, str | None, str]) -> Group:
+    lines = [(label, (_cut(text, full), style)) for label, text, style in texts if text]
+    return Group(head, terminal.labelled(lines)) if lines else Group(head)
 
 
 def _cut(text: str, full: bool, length: int = 200) -> str:
