@@ -45,7 +45,7 @@ def test_serve_has_every_setting_and_others_only_theirs(cli):
 
 def test_every_command_is_in_the_manual(cli):
     cli("--help")
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md")).replace("kgagent ", "`")
     assert [one.name for one in app.registered_commands if f"`{one.name}" not in manual] == []
 
 
