@@ -11,7 +11,7 @@ from typing import Any
 
 import pyoxigraph as ox
 
-from kgagent.history.rdf import describe, digest, in_history, link, local_name, term, unset
+from kgagent.history.rdf import describe, digest, in_history, link, local_name, now, term, unset
 from kgagent.history.records import DEFAULT_GRAPH
 from kgagent.store.base import Commit, GraphName, Query, Store, View
 from kgagent.store.results import solutions
@@ -20,8 +20,9 @@ from kgagent.terms import IRI, from_term
 #: For each quad, whether it is to be there.
 Changes = Mapping[ox.Quad, bool]
 
-#: A commit of statements names, as its principal, the call, decision or undo that made it.
-ACTIVITIES = ("urn:kgagent:run:", "urn:kgagent:decision:", "urn:kgagent:undo:")
+#: A commit of statements names, as its principal, the call or the undo that made it, or the review.
+REVIEW, UNDO = "urn:kgagent:review", "urn:kgagent:undo:"
+ACTIVITIES = ("urn:kgagent:run:", REVIEW, UNDO)
 
 _ROWS_PER_QUERY = 2000
 
@@ -39,6 +40,7 @@ class Statement:
     found_in: list[str] = field(default_factory=list)  # the calls whose results held its object
     review_status: str | None = None  # only a proposal has one
     reason: str | None = None  # why it was refused
+    decided_by: str | None = None
     requires: list[str] = field(default_factory=list)  # resources that must exist when it is accepted
     undone_by: str | None = None
     is_superseded: bool = False
@@ -81,6 +83,10 @@ def with_children(store: Store, runs: Iterable[str]) -> list[str]:
     while level := [child for _, child in follow(store, "?to trails:parentRun ?from", level)]:
         found |= dict.fromkeys(level)
     return list(found)
+
+
+def runs_of_batch(store: Store, batch: str) -> list[str]:
+    return [run for _, run in follow(store, "?to trails:batch ?from LATERAL { ?to a trails:Run }", [batch])]
 
 
 def describe_statement(one: Statement) -> str:
@@ -161,6 +167,32 @@ def take_effect(store: Store, statements: Sequence[Statement], present: Collecti
         "".join(facts),
         add=tuple(quad for quad, is_there in state.items() if is_there and quad not in present),
         remove=tuple(quad for quad, is_there in state.items() if not is_there and quad in present),
+    )
+
+
+def describe_undo(
+    iri: str,
+    principal: str,
+    runs: Iterable[str],
+    undone: Iterable[Statement],
+    effect: Commit,
+    dangling: Iterable[str],
+) -> str:
+    time = now()
+    return (
+        describe(principal, a=term("prov_Agent"))
+        + "".join(describe(one.iri, undoneBy=IRI(iri)) for one in undone)
+        + describe(
+            iri,
+            a=(term("Undo"), term("prov_Activity")),
+            undoes=list(map(IRI, runs)),
+            prov_wasAssociatedWith=IRI(principal),
+            prov_startedAtTime=time,
+            prov_endedAtTime=time,
+            triplesAdded=len(effect.add),
+            triplesRemoved=len(effect.remove),
+            dangling=list(map(IRI, dangling)),
+        )
     )
 
 
@@ -245,6 +277,7 @@ def _statement(iri: str, values: Mapping[str, list[Any]]) -> Statement:
         sorted(map(from_term, values[term("foundIn")])),
         (status := get("reviewStatus")) and local_name(status),
         get("reason"),
+        get("decidedBy"),
         list(map(from_term, values[term("requires")])),
         get("undoneBy"),
         bool(get("superseded")),

@@ -27,8 +27,10 @@ from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
 from kgagent.runtime import loading, requests
+from kgagent.runtime.changing import Changing
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
+from kgagent.runtime.reviews import Reviews
 from kgagent.runtime.settings import Settings, read_settings
 from kgagent.runtime.workers import Workers
 from kgagent.store.base import Load, Options, Progress, Query, Store, Update
@@ -53,7 +55,7 @@ def open(source: str | os.PathLike[str] | ox.Store | None = None, **settings: An
     return kg
 
 
-class KnowledgeGraph:
+class KnowledgeGraph(Changing):
     def __init__(self, source: str | os.PathLike[str] | ox.Store | None, settings: Settings) -> None:
         if isinstance(source, str) and "://" in source:
             raise BadInput("A store at a URL is not supported yet; open a data folder or a pyoxigraph.Store.")
@@ -75,6 +77,9 @@ class KnowledgeGraph:
             self._intake = Intake(self.workspace, settings)
             self._intake.open(others_write=isinstance(source, ox.Store))
             cleanup.callback(self._intake.close)
+            self.reviews = Reviews(self.workspace)
+            self.reviews.open(others_write=isinstance(source, ox.Store))
+            cleanup.callback(self.reviews.close)
             self._cleanup = cleanup.pop_all()
         if self.folder:
             atexit.register(self.close)
@@ -97,7 +102,7 @@ class KnowledgeGraph:
         return to_python(self.store.query(Query(sparql, bindings=_terms(bindings))))
 
     def update(self, sparql: str, /, **bindings: Any) -> None:
-        self.store.update(Update(sparql, bindings=_terms(bindings)))
+        self.reviews.settle(self.store.update(Update(sparql, bindings=_terms(bindings))))
 
     def load(
         self,

@@ -46,9 +46,8 @@ class Stored:
             terms = [[pattern[n] for n in places] for pattern in some]
             found: dict[Pattern, list[ox.Quad]] = {pattern: [] for pattern in some}
             for row in select_each(self.store, "?s ?p ?o ?g", f"{{ {inner} }}", names, terms):
-                triple: Any = row[0], row[1], row[2]
-                key: Any = tuple(triple[n] if n in places else None for n in range(3))
-                found[key].append(ox.Quad(*triple, row[3]))
+                key: Any = tuple(row[n] if n in places else None for n in range(3))
+                found[key].append(ox.Quad(*row))
             if large := next((one for one in some if len(found[one]) > MAX_READ), None):
                 shown = " ".join(str(part or "?") for part in large)
                 raise TooLarge(f"This change needs more than {MAX_READ:,} triples read to check it: {shown}.")
@@ -61,7 +60,7 @@ class Stored:
 
     def occurring(self, nodes: Iterable[Any]) -> set[Any]:
         """Those of `nodes` that some triple has, in any place."""
-        wanted, found = set(nodes), set()
+        wanted, found = set(nodes), set[Any]()
         for triple in ("?x ?p ?o", "?s ?x ?o", "?s ?p ?x"):
             pattern = f"{{ SELECT ?x {{ {self._within(triple)} }} LIMIT 1 }}"
             rest = [(node,) for node in wanted - found]

@@ -33,9 +33,9 @@ class Neighbourhood(rdflib.Graph):
     def __init__(self, match: Match, deadline: float) -> None:
         super().__init__(_Reader(match, deadline), rdflib.URIRef("urn:kgagent:data"), bind_namespaces="none")
 
-    def query(self, text: Any, *_: Any, **options: Any) -> Any:
+    def query(self, *arguments: Any, **options: Any) -> Any:
         """For SPARQL-based constraints."""
-        return super().query(_local(text), **options)
+        return super().query(_local(arguments[0]), **options)
 
 
 class _Reader(Store):

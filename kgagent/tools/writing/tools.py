@@ -13,7 +13,7 @@ from kgagent.tools.writing import invented
 from kgagent.tools.writing.data import Pattern
 from kgagent.tools.writing.guard import check_allowed
 from kgagent.tools.writing.shapes import TYPE
-from kgagent.tools.writing.view import WritingView, listed
+from kgagent.tools.writing.view import WritingView, listed, shown
 
 
 def add(ctx: Any, turtle: str) -> None:
@@ -54,7 +54,7 @@ def remove(ctx: Any, turtle: str) -> None:
     check_allowed(view.knowledge.store, dict.fromkeys(quads, False), view.shapes())
     data.stored.fetch(triples)
     faults = [
-        " ".join(view.compact(part.value) if isinstance(part, ox.NamedNode) else str(part) for part in triple)
+        shown(view, triple)
         + (" is in a graph that this run cannot change" if data.match(*triple) else " is not in the graph")
         for triple, quad in zip(triples, quads, strict=True)
         if not data.holds(quad)

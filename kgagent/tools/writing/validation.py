@@ -10,7 +10,7 @@ import pyoxigraph as ox
 import rdflib
 from pyshacl.constraints import ALL_CONSTRAINT_PARAMETERS
 from pyshacl.pytypes import SHACLExecutor
-from pyshacl.rdfutil import stringify_blank_node
+from pyshacl.rdfutil.stringify import stringify_blank_node
 from pyshacl.shapes_graph import ShapesGraph
 from rdflib import RDF, SH, XSD, paths
 from rdflib.extras.shacl import parse_shacl_path
@@ -90,7 +90,7 @@ class Validator:
     def __init__(self, triples: list[ox.Triple], classes: Mapping[Any, set[Any]], timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._graph = graph = rdflib.Graph()
-        graph += (tuple(map(to_node, triple)) for triple in triples)  # type: ignore[misc]
+        graph += (tuple(map(to_node, triple)) for triple in triples)
         _expect_stored_types(graph)
         self._subclasses = {to_node(one): set(map(to_node, below)) for one, below in classes.items()}
         # The run's own graphs may leave out the ontology, and the shapes must not be weaker for that.
@@ -98,7 +98,7 @@ class Validator:
         for one, below in classes.items():
             for sub in below:
                 self._hierarchy[sub].append(ox.Quad(sub, SUBCLASS, one))
-        self._shapes = ShapesGraph(graph)
+        self._shapes: Any = ShapesGraph(graph)
         self._targets = cache(self._read_targets)
         self._path = cache(lambda node: parse_shacl_path(graph, node))
         self._parts = cache(self._read_parts)
@@ -161,7 +161,7 @@ class Validator:
         return [self._shapes.lookup_shape_from_node(node) for node in facts.get(SH.property, ())]
 
     def _read_facts(self, node: Any) -> dict[Any, list[Any]]:
-        facts = defaultdict(list)
+        facts: dict[Any, list[Any]] = defaultdict(list)
         for predicate, value in self._graph.predicate_objects(node):
             facts[predicate] += self._graph.items(value) if predicate in _NESTED_LISTS else [value]
         return dict(facts)

@@ -1,6 +1,6 @@
 """`ctx.kg` with its changes, which wait until the call has returned and then commit with its result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from kgagent.capability import output
 from kgagent.errors import BadInput, KGAgentError, Refused, StoreUnavailable
 from kgagent.history import changes as record
 from kgagent.history.changes import Statement
+from kgagent.history.proposals import PROPOSED
 from kgagent.history.records import Completion, Invocation, RunRecord, Step
 from kgagent.history.runs import root_of
 from kgagent.store.base import Commit, GraphName
@@ -93,7 +94,7 @@ class WritingView(GraphView):
         if self.run and self.is_review:
             root = root_of(self._store, self.run.parent).iri if self.run.parent else self.run.iri
             earlier = record.of_runs(self._store, record.with_children(self._store, [root]))
-            proposed = {one.quad: one.adds for one in earlier if one.review_status == "Proposed"}
+            proposed = {one.quad: one.adds for one in earlier if one.review_status == PROPOSED}
         return Draft(Stored(self._store, self.graphs), proposed)
 
     def shapes(self) -> Shapes:
@@ -142,8 +143,8 @@ class WritingView(GraphView):
             counts = {"added": len(effect.add), "removed": len(effect.remove)}
             counts["already_there"] = len(changes) - sum(counts.values())
         if self.report is not None:
-            shown = {name: count for name, count in counts.items() if count} or {"removed": 0}
-            step.output = output.to_json(shown | self.report)
+            named = {name: count for name, count in counts.items() if count} or {"removed": 0}
+            step.output = output.to_json(named | self.report)
         return record.combined(
             [Commit("".join(map(record.describe_statement, statements))), effect], step.iri
         )
@@ -166,6 +167,17 @@ class WritingView(GraphView):
         ]
 
 
+def shown(view: GraphView, triple: Iterable[Any]) -> str:
+    """As Turtle, with the data's prefixes."""
+
+    def term(one: Any) -> str:
+        if isinstance(one, ox.Literal) and str(one).endswith(">"):
+            return f"{ox.Literal(one.value)}^^{term(one.datatype)}"
+        return view.compact(one.value) if isinstance(one, ox.NamedNode) else str(one)
+
+    return " ".join(map(term, triple))
+
+
 def listed(faults: Sequence[str]) -> str:
     more = [f"and {len(faults) - MAX_VIOLATIONS} more"] if len(faults) > MAX_VIOLATIONS else []
     return "; ".join([*faults[:MAX_VIOLATIONS], *more])
@@ -177,7 +189,7 @@ def _propose(statements: Sequence[Statement], data: Draft) -> None:
     existing = data.occurring(inputs.nodes_of({one.quad: True for one in additions}))
     linkable = existing | {one.quad.subject for one in additions}
     for one in statements:
-        one.review_status = "Proposed"
+        one.review_status = PROPOSED
     for one in additions:
         needed = ({one.quad.subject} & existing) | ({one.quad.object} & linkable)
         one.requires = [from_term(node) for node in needed]
