@@ -25,6 +25,7 @@ MODULES = (
     "steering",
     "changes",
     "folder",
+    "mcp",
     "prune",
 )
 

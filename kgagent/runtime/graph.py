@@ -26,7 +26,7 @@ from kgagent.history.rdf import resource, term
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import loading, requests
+from kgagent.runtime import loading, mcp_client, requests
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
@@ -66,8 +66,9 @@ class KnowledgeGraph(Changing):
         with ExitStack() as cleanup:
             self.store = _store(self.folder or source, settings)
             cleanup.callback(self.store.close)
-            self.workspace = workspaces.Workspace(
-                self.store, self._models, _tool_options(settings), self.folder
+            servers = mcp_client.connect(settings, self.wake_goals)
+            self.workspace: workspaces.Workspace = mcp_client.ConnectedWorkspace(
+                servers, self.store, self._models, _tool_options(settings), self.folder
             )
             cleanup.callback(self.workspace.close)
             self.events = self.workspace.events
@@ -211,6 +212,11 @@ class KnowledgeGraph(Changing):
         loading.describe_code(self.workspace)
         self._workers = Workers(self.workspace, self.settings, self._intake, only)
         self._cleanup.callback(self._workers.close)
+
+    def wake_goals(self) -> None:
+        """Look again at the goals that are held up, since what they lacked may have come."""
+        if self._workers:
+            self._intake.on_runs(None)
 
     @property
     def is_served(self) -> bool:
