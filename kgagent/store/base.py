@@ -95,6 +95,12 @@ class Commit:
     add: tuple[ox.Quad, ...] = ()  # to the user's graphs
     remove: tuple[ox.Quad, ...] = ()
     principal: str = LOCAL_PRINCIPAL
+    erase: tuple[str, ...] = ()  # subjects to take out of the history first, with all that it says of them
+    sweep: tuple[str, ...] = ()  # likewise, but last, and only those to which nothing in it then points
+
+    @property
+    def only_inserts(self) -> bool:
+        return not (self.unset or self.erase or self.sweep or self.add or self.remove)
 
 
 class Until(Enum):

@@ -26,6 +26,7 @@ from kgagent.store.base import (
 from kgagent.store.process import wire
 from kgagent.store.process.changes import Write
 from kgagent.store.process.claims import Claims
+from kgagent.store.process.compaction import compact
 from kgagent.store.process.forks import unshared
 from kgagent.store.process.holder import Holder
 from kgagent.store.process.layout import Lock, is_locked, try_lock
@@ -34,7 +35,7 @@ from kgagent.store.process.watchers import Watchers
 from kgagent.store.process.wire import Gone, Late
 from kgagent.store.process.worker import ATTEMPTS, closed
 
-__all__ = ["FolderStore", "Lock", "is_locked", "try_lock"]
+__all__ = ["FolderStore", "Lock", "compact", "is_locked", "try_lock"]
 
 T = TypeVar("T")
 
@@ -82,6 +83,10 @@ class FolderStore:
 
     def watch(self, watcher: Watcher) -> None:
         self._watchers.listening.append(watcher)
+
+    def incidents(self) -> tuple[int, int]:
+        """Restarts of the main worker, and requests stopped at their time limit, under today's holder."""
+        return self._through(lambda way: way.incidents())
 
     def backup(self, target: Path) -> None:
         """Make `target`, a new or empty folder, a complete data folder with every write so far."""

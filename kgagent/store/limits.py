@@ -25,6 +25,9 @@ XML_ENTITY_CHARACTERS = 2**20
 #: One document that LOAD fetches.
 FETCH_BYTES = 64 * 2**20
 
+#: Graphs that overlap are merged in memory, at about 400 bytes a triple, and twice that if read by name too.
+COPIED_TRIPLES_PER_MB = 1000
+
 
 def check_length(text: str, characters: int) -> None:
     if len(text) > characters:

@@ -80,7 +80,7 @@ class LocalStore:
                 self._log = disk.WriteAheadLog(source)
         self._open: tuple[ox.Store, Merges, Receipts] | None = (
             engine,
-            Merges(engine, remember=not self._borrowed),
+            Merges(engine, remember=not self._borrowed, memory_mb=options.memory_mb),
             Receipts(engine),
         )
         self._watchers: list[Watcher] = []
@@ -94,14 +94,15 @@ class LocalStore:
         with translated():
             return self.evaluate(query).answer()
 
-    def evaluate(self, query: Query) -> Evaluation:
-        """Like `query`, for a caller that streams the answer to a file of its own."""
+    def evaluate(self, query: Query, options: Options | None = None) -> Evaluation:
+        """Like `query`, for a caller that streams the answer to a file, and may have its own options."""
+        options = options or self._options
         query = replace(query, text=query.text.removeprefix(_BOM))
         prefixes = {**PREFIXES, **query.prefixes}
         with translated(), _explained(query.text, prefixes, query.base_iri, update=False):
-            scanned = scan(query, prefixes, self._options.allowed_hosts)
+            scanned = scan(query, prefixes, options.allowed_hosts)
             dataset = dataset_of(
-                query, scanned.from_graphs, scanned.from_named, self._options.union, self._user_graphs
+                query, scanned.from_graphs, scanned.from_named, options.union, self._user_graphs
             )
             if not scanned.uses_graph:
                 dataset = replace(dataset, named=[])
@@ -142,12 +143,12 @@ class LocalStore:
 
         return _translating(graph_evaluation(media_type, write), uses_service=False)
 
-    def update(self, update: Update) -> Change:
+    def update(self, update: Update, options: Options | None = None) -> Change:
         update = replace(update, text=update.text.removeprefix(_BOM))
         with translated():
             with self._changing:
                 with _explained(update.text, PREFIXES, update.base_iri, update=True):
-                    guarded = guard(update, self._options, self._user_graphs)
+                    guarded = guard(update, options or self._options, self._user_graphs)
                     change = replace(self._next(update.principal), prefixes=guarded.prefixes)
                     with _evaluating(guarded.uses_service):
                         self._run(guarded.transaction, change)
@@ -195,11 +196,12 @@ class LocalStore:
         try:
             if commit.add or commit.remove:
                 self._commit_change(commit)
-            elif commit.unset or "_:" in commit.insert:  # `load` would rename a blank node
+            elif not commit.only_inserts or "_:" in commit.insert:  # `load` would rename a blank node
                 with self._committing:
                     self._commit(commit, lambda transaction: transaction.run(self._engine))
             else:
-                self._engine.load(commit.insert, ox.RdfFormat.N_TRIPLES, to_graph=HISTORY_GRAPH)
+                with self._committing:  # or a sweep could take what this has just begun to use
+                    self._engine.load(commit.insert, ox.RdfFormat.N_TRIPLES, to_graph=HISTORY_GRAPH)
                 self._merges.note(commit.insert, history_only=True)
         except Exception as error:
             raise translate(error) from None
@@ -255,13 +257,17 @@ class LocalStore:
             )
         ]
         inserted = history_quads(commit.insert)
-        if unset or commit.add or commit.remove:
+        if commit.only_inserts:
+            self._engine.extend(inserted)
+        else:
             transaction = Transaction()
+            transaction.erase(commit.erase)
             transaction.change("DELETE", (*unset, *commit.remove))
             transaction.change("INSERT", (*inserted, *commit.add))
+            transaction.erase(commit.sweep, if_unused=True)
             run(transaction)
-        else:
-            self._engine.extend(inserted)
+        if commit.erase or commit.sweep:
+            self._merges.note(Effects(inserted=frozenset()), history_only=True)
         self._merges.note(Effects((*unset, *inserted)), history_only=True)
 
     def _emptying(self, load: Load) -> Transaction | None:

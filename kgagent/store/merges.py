@@ -7,19 +7,26 @@ a copy in memory, which follows the writes in the same way.
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import pyoxigraph as ox
 
+from kgagent.errors import TooLarge
+from kgagent.store import limits
+from kgagent.store.base import Term
 from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, Dataset, Graph, UserGraph, history_quads
 from kgagent.store.sparql.effects import Effects
 from kgagent.store.transactions import Transaction
+from kgagent.vocabulary import RDF
 
 _MERGES_KEPT = 32
 _COPIES_KEPT = 2
 _BACKLOG_BYTES = 32 * 2**20  # of unexamined writes; past it, starting again is cheaper than keeping them
 _BYTES_PER_QUAD = 300
+_MANY_WRITES = 100
+_TYPE = ox.NamedNode(RDF + "type")
 
 #: N-Triples added to the history, or any other write.
 Write = str | Effects
@@ -36,9 +43,10 @@ class _Merge:
 
 
 class Merges:
-    def __init__(self, engine: ox.Store, *, remember: bool) -> None:
+    def __init__(self, engine: ox.Store, *, remember: bool, memory_mb: int) -> None:
         """Nothing can be remembered about an engine that others write to."""
         self._engine, self._remember = engine, remember
+        self._most_copied = memory_mb * limits.COPIED_TRIPLES_PER_MB
         self._merges: dict[frozenset[Graph], _Merge] = {}  # the most recently used last
         self._lock = threading.Lock()
 
@@ -91,20 +99,54 @@ class Merges:
             return
         with self._lock:
             writes, merge.backlog, merge.backlog_bytes = merge.backlog, deque(), 0
-        quads = list(_exact_quads(writes))
         vague = [write for write in writes if isinstance(write, Effects) and write.quads is None]
         if merge.copy is None:
             predicates = _union(write.inserted for write in vague)
-            overlap = self._overlap(merge.graphs, predicates) or any(self._is_double(q, merge) for q in quads)
+            overlap = self._overlap(merge.graphs, predicates) or self._any_double(merge, writes)
         elif (predicates := _union(write.predicates for write in vague)) is not None:
-            self._refresh(merge, quads, predicates)
+            self._refresh(merge, _exact_quads(writes), predicates)
             return
         else:
             overlap = self._overlap(merge.graphs, None)
         merge.copy, merge.copied = None, set()
         if overlap:
+            if not self._are_small(merge.graphs, self._most_copied):  # or each query would cost a worker
+                raise TooLarge(
+                    f"The graphs that this query merges share a triple and have over {self._most_copied:,} "
+                    "triples; keep each triple in one of them, query one with FROM, or raise memory_mb."
+                )
             merge.copy = ox.Store()
             merge.copy.bulk_extend(self._merged(merge.graphs, None))
+
+    def _any_double(self, merge: _Merge, writes: Collection[Write]) -> bool:
+        """Most of a backlog is history, whose predicates and classes other graphs seldom have at all."""
+        others = merge.graphs - {HISTORY_GRAPH}
+
+        @cache
+        def occurs(predicate: ox.NamedNode, value: Term | None = None) -> bool:
+            return any(any(self._engine.quads_for_pattern(None, predicate, value, graph)) for graph in others)
+
+        def suspects(write: Write) -> Iterable[ox.Quad]:
+            if isinstance(write, Effects):
+                return (q for q in write.quads or () if q.graph_name != HISTORY_GRAPH or occurs(q.predicate))
+            return (
+                ox.Quad(quad.subject, predicate, quad.object, HISTORY_GRAPH)
+                for quad in ox.parse(write, ox.RdfFormat.N_TRIPLES, lenient=True)
+                if occurs(predicate := quad.predicate)
+                and (predicate != _TYPE or occurs(predicate, quad.object))
+            )
+
+        if (
+            HISTORY_GRAPH in merge.graphs
+            and len(writes) > _MANY_WRITES
+            and self._are_small(others, len(writes))
+        ):
+            return self._overlap(merge.graphs, None)
+        return any(self._is_double(quad, merge) for write in writes for quad in suspects(write))
+
+    def _are_small(self, graphs: frozenset[Graph], size: int) -> bool:
+        is_larger = f"ASK {{ SELECT ?s {{ ?s ?p ?o }} OFFSET {size} }}"
+        return not self._engine.query(is_larger, default_graph=list(graphs))
 
     def _is_double(self, quad: ox.Quad, merge: _Merge) -> bool:
         if quad.graph_name not in merge.graphs:
@@ -155,7 +197,7 @@ class Merges:
         snapshots = [self._engine.quads_for_pattern(None, predicate, None, graph) for graph in graphs]
         return (ox.Quad(quad.subject, quad.predicate, quad.object) for quads in snapshots for quad in quads)
 
-    def _refresh(self, merge: _Merge, quads: list[ox.Quad], predicates: frozenset[str]) -> None:
+    def _refresh(self, merge: _Merge, quads: Iterable[ox.Quad], predicates: frozenset[str]) -> None:
         """Make the copy agree with the store on these quads and predicates."""
         assert merge.copy is not None
         wanted, touched = set(), set()

@@ -42,6 +42,16 @@ class Transaction:
                 f"{verb} {{ {template} }} WHERE {{ {self._rows(some, 'spo' if in_default else 'spog')} }}"
             )
 
+    def erase(self, subjects: Sequence[str], *, if_unused: bool = False) -> None:
+        """Delete what the history says of these IRIs. Their texts never pass through Python."""
+        if subjects:
+            values = f"VALUES ?s {{ {' '.join(str(ox.NamedNode(iri)) for iri in subjects)} }}"
+            unused = (
+                f"FILTER NOT EXISTS {{ GRAPH {HISTORY_GRAPH} {{ ?user ?link ?s }} }}" if if_unused else ""
+            )
+            facts = f"GRAPH {HISTORY_GRAPH} {{ ?s ?p ?o }}"
+            self.append(f"DELETE {{ {facts} }} WHERE {{ {{ {values} {unused} }} LATERAL {{ {facts} }} }}")
+
     def _rows(self, quads: Sequence[ox.Quad], variables: str) -> str:
         """A pattern with one solution for each quad. SPARQL has no syntax for a stored blank node."""
         function = ox.NamedNode(f"urn:kgagent:quads:{len(self.functions)}")

@@ -3,7 +3,6 @@
 import itertools
 import os
 import signal
-import subprocess
 import time
 from contextlib import closing
 
@@ -13,6 +12,7 @@ import pytest
 from kgagent.errors import BadInput, StoreUnavailable, TimedOut, TooLarge
 from kgagent.store.base import Commit, Load, Options, Query, Until, Update, View
 from kgagent.store.folder import FolderStore
+from tests.support.disks import small_disk  # noqa: F401
 from tests.support.folders import (
     ENDLESS,
     HOG,
@@ -239,16 +239,7 @@ def test_ctrl_c_does_not_reach_the_worker(tmp_path):
         assert not has_ended(worker)
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", tmp_path], capture_output=True)
-    if mount.returncode:
-        pytest.skip("mounting a small disk needs root on Linux")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
-
-
-def test_a_full_disk_refuses_writes_serves_reads_and_recovers(small_disk):
+def test_a_full_disk_refuses_writes_serves_reads_and_recovers(small_disk):  # noqa: F811
     with closing(FolderStore(small_disk / "data")) as store:
         store.update(INCREMENT)
         ballast = small_disk / "ballast"

@@ -5,8 +5,10 @@ import random
 import pyoxigraph as ox
 import pytest
 
+from kgagent.errors import TooLarge
 from kgagent.store.base import Commit, Load, Options, Update, View
 from kgagent.store.local import LocalStore
+from kgagent.vocabulary import RDF
 from tests.support.stores import H, iri, quads, rows
 
 EVERYTHING = "SELECT ?s ?p ?o { ?s ?p ?o }"
@@ -20,6 +22,7 @@ def random_write(rng, store):
     writes = [
         Commit(triple),
         Commit(triple, unset=((subject.value, predicate.value),)),
+        Commit(erase=(subject.value,)),
         Commit(add=(quad,)),
         Commit(remove=(quad,)),
         Update(f"INSERT DATA {block}"),
@@ -77,3 +80,26 @@ def test_a_hosts_own_writes_are_seen_at_once():
         engine.update(f"INSERT DATA {{ GRAPH <x:{graph}> {{ <x:s> <x:p> 1 }} }}")
         assert rows(store, EVERYTHING, View.MERGED) == ["x:s x:p 1"]
     assert [other.update(Update("")).number for other in (store, LocalStore(engine), store)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("triples", [1, 500], ids=["a small graph", "a large graph"])
+@pytest.mark.parametrize("double", ["<x:s> <x:p> <x:0> .", f"<x:s> <{RDF}type> <x:C> ."])
+def test_one_double_is_found_among_many_commits(triples, double):
+    store = LocalStore()
+    data = "<x:s> a <x:C> . " + "".join(f"<x:s> <x:p> <x:{n}> ." for n in range(triples))
+    store.load(Load(data.encode(), "text/turtle"))
+    counted = "SELECT (COUNT(*) AS ?n) { <x:s> ?p ?o }"
+    assert rows(store, counted) == [str(triples + 1)]
+    for n in range(200):
+        store.commit(Commit(double if n == 100 else f"<x:step{n}> <{RDF}type> <x:Step> ."))
+    assert rows(store, counted) == [str(triples + 1)]
+
+
+def test_an_overlap_too_large_for_memory_is_refused_until_the_double_is_gone():
+    store = LocalStore(None, Options(memory_mb=1))
+    store.commit(Commit("".join(f"<x:s> <x:p> <x:{n}> .\n" for n in range(1_001))))
+    store.update(Update("INSERT DATA { <x:s> <x:p> <x:0> }"))
+    with pytest.raises(TooLarge, match="share a triple"):
+        rows(store, EVERYTHING)
+    store.update(Update(f"DELETE {{ ?s ?p ?o }} WHERE {{ ?s ?p ?o LATERAL {{ GRAPH {H} {{ ?s ?p ?o }} }} }}"))
+    assert len(rows(store, EVERYTHING)) == 1_001

@@ -9,13 +9,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.store.base import Change, Commit, Load, Options, Progress, Query, Update
 from kgagent.store.local import LocalStore
-from kgagent.store.process import layout, wire
+from kgagent.store.process import compaction, layout, wire
 from kgagent.store.process.answers import Piece, send_answer
 from kgagent.store.process.wire import Connection
 
@@ -42,23 +43,6 @@ def main(listener_fd: int) -> None:
 
 
 class _Store(LocalStore):
-    """A `LocalStore` that serves several openers of a folder, each under options of its own."""
-
-    _request = threading.local()
-
-    @property
-    def _options(self) -> Options:
-        return getattr(self._request, "options", None) or self._holders_options
-
-    @_options.setter
-    def _options(self, options: Options) -> None:
-        self._holders_options = options
-
-    def under(self, options: Options | None) -> LocalStore:
-        """For this thread's next request. None: the holder's options."""
-        self._request.options = options
-        return self
-
     def sync(self) -> None:
         """Left to the holder, whose one sync covers a change and what its watchers commit."""
 
@@ -89,6 +73,7 @@ class Engine:
     def on_open(self, _: Connection, folder: Path, options: Options) -> None:
         # The worker of a holder that has just died may still be applying its last commits.
         self._lock = layout.Lock(layout.lock_path(folder, "store.engine"), wait=True)
+        compaction.finish(folder)
         self._store = _Store(folder / layout.GRAPH, options)
         self._store.watch(self._note)
         wire.start_thread(self._flush_when_due)
@@ -99,7 +84,7 @@ class Engine:
         self._store = _Store(directory, options, read_only=True)
 
     def on_query(self, connection: Connection, query: Query, options: Options | None) -> Piece:
-        found = self._store.under(options).evaluate(query)
+        found = self._store.evaluate(query, options)
         return send_answer(connection, found.form, found.media_type, found.write)
 
     def on_dump(self, connection: Connection, *arguments: Any) -> Piece:
@@ -136,7 +121,7 @@ class Engine:
     ) -> Change:
         with self._writing():
             if isinstance(write, Update):
-                return self._store.under(options).update(write)
+                return self._store.update(write, options)
             if isinstance(write, Load):
                 return self._store.load(write, _reporter(connection))
             self._store.commit(write)
@@ -150,7 +135,8 @@ class Engine:
         with self._writing():
             start = 0
             for end in range(1, len(commits) + 1):
-                if end == len(commits) or commits[end].unset:  # which must come after the inserts before it
+                # A removal must come after the inserts before it, and a sweep before those after it.
+                if end == len(commits) or not commits[end].only_inserts or commits[end - 1].sweep:
                     self._apply_together(commits[start:end])
                     start = end
 
@@ -158,7 +144,7 @@ class Engine:
         if self._disk_error:
             return  # nothing may overtake a commit that the parent will send again
         try:
-            self._store.commit(Commit("\n".join([commit.insert for commit in commits]), commits[0].unset))
+            self._store.commit(replace(commits[0], insert="\n".join([commit.insert for commit in commits])))
         except Exception as raised:
             error = wire.ours(raised)
             if isinstance(error, StoreUnavailable):

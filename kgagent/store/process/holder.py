@@ -39,6 +39,7 @@ class Holder:
         self._folder = folder
         self._watchers = watchers
         self._wary_until = 0.0
+        self._timeouts = 0
         self._options = options
         self._claims = Claims(folder)
         self._closing = threading.Event()
@@ -81,7 +82,7 @@ class Holder:
                 try:
                     change = self._changes.apply(write, self._foreign(options), limit_s, progress)
                 except Late:
-                    raise _timed_out("update", limit_s) from None
+                    raise self._timed_out("update", limit_s) from None
                 self._watchers.tell(change)
             try:
                 self._writer.sync()
@@ -94,6 +95,9 @@ class Holder:
     def last_change(self) -> Change:
         last = self._changes.last
         return Change(last.number, last.principal)
+
+    def incidents(self) -> tuple[int, int]:
+        return self._main.starts - 1, self._timeouts
 
     def backup(self, target: Path) -> None:
         self._writer.catch_up()
@@ -145,7 +149,7 @@ class Holder:
                 yield connection
         except Late:
             self._beware(not (apart and suspect))
-            raise _timed_out("query", limit_s) from None
+            raise self._timed_out("query", limit_s) from None
         except Lost as lost:
             self._beware(main is not None and (lost.fault is not None or main.condemned_at < math.inf))
             raise
@@ -178,8 +182,8 @@ class Holder:
             except KGAgentError:  # the next caller hears of it
                 pause_s = 1
 
-
-def _timed_out(what: str, limit_s: float | None) -> TimedOut:
-    return TimedOut(
-        f"The {what} was stopped at its time limit of {limit_s:g} s; narrow it or raise the limit."
-    )
+    def _timed_out(self, what: str, limit_s: float | None) -> TimedOut:
+        self._timeouts += 1
+        return TimedOut(
+            f"The {what} was stopped at its time limit of {limit_s:g} s; narrow it or raise the limit."
+        )

@@ -147,6 +147,10 @@ class Guest:
         change: Change = self._call("last_change")
         return change
 
+    def incidents(self) -> tuple[int, int]:
+        counts: tuple[int, int] = self._call("incidents")
+        return counts
+
     def backup(self, target: Path) -> None:
         self._call("backup", target)
 

@@ -230,6 +230,7 @@ class MainWorker:
         self._closed = False
         self._worker: Worker | None = None
         self._retry_disk_at = 0.0
+        self.starts = 0
 
     def get(self) -> Worker:
         if (worker := self._worker) and worker.alive:
@@ -268,4 +269,5 @@ class MainWorker:
             worker.stop()
             raise
         worker.capped = True
+        self.starts += 1
         return worker
