@@ -17,6 +17,7 @@ from kgagent.server import formats, limits
 from kgagent.server.access import Access, Caller
 from kgagent.server.events import events
 from kgagent.server.graph_store import graph_store
+from kgagent.server.metrics import Metrics
 from kgagent.server.outgoing import empty_response, error_response, rdf_response
 from kgagent.server.sparql import sparql
 from kgagent.store.base import View
@@ -45,12 +46,14 @@ class Site:
         self.kg = kg
         self.closing = threading.Event()
         self._access = Access(settings, kg.folder)
+        self._metrics = Metrics(kg.store, settings)
         requests, subscribers = threading.Semaphore(limits.REQUESTS), threading.Semaphore(limits.SUBSCRIBERS)
         self._routes = {
             "/sparql": Route(partial(sparql, kg.store, View.ALL), (*_READ, "POST"), requests),
             "/data/sparql": Route(partial(sparql, kg.store, View.DATA), (*_READ, "POST"), requests),
             "/store": Route(partial(graph_store, kg), (*_READ, "POST", "PUT", "DELETE"), requests),
             "/ontology": Route(_ontology, _READ, requests),
+            "/metrics": Route(self._metrics.respond, _READ, requests),
             "/events": Route(partial(events, kg, self._still_welcome), ("GET",), subscribers),
         }
 
@@ -79,6 +82,7 @@ class Site:
             response = handler(request)
         except Exception as error:
             response = error_response(error)
+        self._metrics.count(response.status_code)
         response.headers.extend(_HEADERS)
         if origin := self._access.allowed_origin(request):
             response.headers["Access-Control-Allow-Origin"] = origin

@@ -74,7 +74,9 @@ def bearer(secret):
     return {"Authorization": f"Bearer {secret}"}
 
 
-@pytest.mark.parametrize("path", ["/sparql", "/data/sparql", "/store", "/ontology", "/events", "/other"])
+@pytest.mark.parametrize(
+    "path", ["/sparql", "/data/sparql", "/store", "/ontology", "/events", "/metrics", "/other"]
+)
 def test_with_tokens_every_path_needs_one(locked, path):
     for headers in ({}, bearer("kga_wrong"), {"Authorization": "Basic !"}, {"Authorization": "Bearer a=b"}):
         response = locked.http.get(path, headers=headers)
@@ -116,6 +118,7 @@ def test_a_role_allows_what_it_says(locked, role, data_only, history, write):
     assert locked.ask("ASK {}", "/data/sparql", headers=headers)
     assert locked.http.get("/store", headers=headers).status_code == 200
     assert locked.query("ASK {}", headers=headers).status_code == history
+    assert locked.http.get("/metrics", headers=headers).status_code == history
     with locked.http.stream("GET", "/events", headers=headers) as response:
         assert response.status_code == history
     for path in ("/sparql", "/data/sparql"):
