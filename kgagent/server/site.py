@@ -17,6 +17,7 @@ from kgagent.server import formats, limits
 from kgagent.server.access import Access, Caller
 from kgagent.server.events import events
 from kgagent.server.graph_store import graph_store
+from kgagent.server.mcp import mcp
 from kgagent.server.metrics import Metrics
 from kgagent.server.outgoing import empty_response, error_response, rdf_response
 from kgagent.server.sparql import sparql
@@ -55,6 +56,7 @@ class Site:
             "/ontology": Route(_ontology, _READ, requests),
             "/metrics": Route(self._metrics.respond, _READ, requests),
             "/events": Route(partial(events, kg, self._still_welcome), ("GET",), subscribers),
+            "/mcp": Route(partial(mcp, kg, self.closing), ("POST",), subscribers),  # its calls may wait long
         }
 
     def blueprint(self) -> Blueprint:
