@@ -29,6 +29,10 @@ class StoreUnavailable(KGAgentError):
     """The store cannot serve now (closed, overloaded, a full disk); the same request may work later."""
 
 
+class Superseded(StoreUnavailable):
+    """A commit's `only_if` no longer holds, so nothing was written: someone else has the work now."""
+
+
 class ModelError(KGAgentError):
     """The provider rejected this one request, and would reject it again."""
 

@@ -97,10 +97,13 @@ class Commit:
     principal: str = LOCAL_PRINCIPAL
     erase: tuple[str, ...] = ()  # subjects to take out of the history first, with all that it says of them
     sweep: tuple[str, ...] = ()  # likewise, but last, and only those to which nothing in it then points
+    #: A (subject IRI, predicate IRI, plain literal) that must be in the history, or nothing is written and
+    #: Superseded is raised. Such a commit always waits until it is applied, so that its own caller hears.
+    only_if: tuple[str, str, str] | None = None
 
     @property
     def only_inserts(self) -> bool:
-        return not (self.unset or self.erase or self.sweep or self.add or self.remove)
+        return not (self.unset or self.erase or self.sweep or self.add or self.remove or self.only_if)
 
 
 class Until(Enum):
@@ -109,6 +112,10 @@ class Until(Enum):
     SENT = auto()  # a failure is raised by a later commit
     APPLIED = auto()  # with all earlier ones; survives a kill
     SYNCED = auto()  # survives a power cut
+
+
+def patience_for(commit: Commit, until: Until) -> Until:
+    return Until.APPLIED if commit.only_if and until is Until.SENT else until
 
 
 @dataclass(frozen=True)
@@ -133,6 +140,10 @@ class Store(Protocol):
     @property
     def is_holder(self) -> bool:
         """False while another process holds the folder and this one works through it."""
+
+    @property
+    def serialises_writes(self) -> bool:
+        """Whether all writers pass one at a time, so that `Commit.only_if` can be trusted."""
 
     def query(self, query: Query) -> Answer:
         """Sees every earlier write of this process, unless a long write by someone else holds it up."""

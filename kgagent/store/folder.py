@@ -22,6 +22,7 @@ from kgagent.store.base import (
     Update,
     View,
     Watcher,
+    patience_for,
 )
 from kgagent.store.process import wire
 from kgagent.store.process.changes import Write
@@ -46,6 +47,7 @@ _DEFAULTS = Options()
 class FolderStore:
     """A `Store` in a folder. The first to open it holds it; others work through that one, and succeed it."""
 
+    serialises_writes = True
     _way: Holder | Guest | None
 
     def __init__(self, path: Path, options: Options = _DEFAULTS) -> None:
@@ -76,7 +78,7 @@ class FolderStore:
         if commit.add or commit.remove:
             self._change(commit)
         else:
-            self._through(lambda way: way.commit(commit, until))
+            self._through(lambda way: way.commit(commit, patience_for(commit, until)))
 
     def last_change(self) -> Change:
         return self._through(lambda way: way.last_change())

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import pyoxigraph as ox
 
-from kgagent.errors import Refused
-from kgagent.store.base import Query, View
+from kgagent.errors import Refused, Superseded
+from kgagent.store.base import Commit, Query, View
 from kgagent.vocabulary import HISTORY
 
 UserGraph = ox.NamedNode | ox.BlankNode  # a file can name a graph by a blank node
@@ -27,6 +27,15 @@ class Dataset:
 def check_writable(graph: Graph | None) -> None:
     if graph == HISTORY_GRAPH:
         raise Refused(f"The graph {HISTORY_GRAPH} is kgagent's own and read-only; write to another graph.")
+
+
+def check_fence(commit: Commit, holds: Callable[[ox.Quad], bool]) -> None:
+    if commit.only_if:
+        subject, predicate, text = commit.only_if
+        if not holds(
+            ox.Quad(ox.NamedNode(subject), ox.NamedNode(predicate), ox.Literal(text), HISTORY_GRAPH)
+        ):
+            raise Superseded(f"Someone else has taken over <{subject}>, so nothing was written.")
 
 
 def history_quads(triples: str) -> list[ox.Quad]:

@@ -34,6 +34,7 @@ from kgagent.store.graphs import (
     DEFAULT_GRAPH,
     HISTORY_GRAPH,
     UserGraph,
+    check_fence,
     check_writable,
     dataset_of,
     history_quads,
@@ -59,6 +60,7 @@ class LocalStore:
     """A `Store` over pyoxigraph. A Path is the RocksDB directory itself."""
 
     is_holder = True
+    serialises_writes = True
 
     def __init__(
         self, source: ox.Store | Path | None = None, options: Options = _DEFAULTS, *, read_only: bool = False
@@ -249,6 +251,7 @@ class LocalStore:
             self._announce(change, Effects.of(quads))
 
     def _commit(self, commit: Commit, run: Callable[[Transaction], None]) -> None:
+        check_fence(commit, self._engine.__contains__)
         unset = [
             quad
             for subject, predicate in commit.unset

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kgagent.errors import KGAgentError, StoreUnavailable
+from kgagent.errors import KGAgentError, StoreUnavailable, Superseded
 from kgagent.store.base import Change, Commit, Load, Options, Progress, Query, Update
 from kgagent.store.local import LocalStore
 from kgagent.store.process import compaction, layout, wire
@@ -147,7 +147,7 @@ class Engine:
             self._store.commit(replace(commits[0], insert="\n".join([commit.insert for commit in commits])))
         except Exception as raised:
             error = wire.ours(raised)
-            if isinstance(error, StoreUnavailable):
+            if isinstance(error, StoreUnavailable) and not isinstance(error, Superseded):
                 self._disk_error = error
             elif len(commits) == 1:
                 self._rejected.append((self._applied, error))
