@@ -52,8 +52,9 @@ class Links:
         portal = self._cleanup.enter_context(start_blocking_portal(name=_THREAD))
         self._links = [_Link(address, portal, on_tools) for address in addresses]
         self._patient_until = time.monotonic() + PATIENCE_S
+        self._cleanup.callback(portal.call, portal.stop, True)  # which cancels every task
         for link in self._links:
-            self._cleanup.callback(portal.start_task_soon(link.keep_up).cancel)
+            portal.start_task_soon(link.keep_up)
 
     def capabilities(self) -> dict[str, Capability]:
         for link in self._links:
@@ -74,7 +75,8 @@ class _Link:
         self.was_tried = threading.Event()
         self._listed: list[types.Tool] = []
         self._client: Client | None = None
-        self._problem = self._last_printed = ""
+        self._problem = ""
+        self._clue = ""  # its last words or status, which the SDK's errors leave out
         self._lost, self._wanted, self._tried = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def keep_up(self) -> None:
@@ -92,7 +94,7 @@ class _Link:
             pause = min(pause * 2, LAST_RETRY_S)
 
     async def _stay_connected(self) -> None:
-        self._lost = asyncio.Event()
+        self._lost, self._clue = asyncio.Event(), ""
         with anyio.fail_after(START_S) as starting:
             async with self._streams() as streams, Client(nullcontext(streams), cache=None) as client:
                 await self._list(client)
@@ -119,8 +121,7 @@ class _Link:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = str(error) or ("it did not answer" if isinstance(error, TimeoutError) else repr(error))
-        printed = f"; it printed: {self._last_printed}" if self._last_printed else ""
-        problem = self._address.quote(cause).rstrip(".") + printed
+        problem = self._address.quote(cause).rstrip(".") + self._clue
         if problem != self._problem:
             log.warning("The MCP server %s is unavailable (%s); trying again.", self._address.name, problem)
         self._problem = problem
@@ -145,9 +146,13 @@ class _Link:
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
+        async def note(response: httpx2.Response) -> None:
+            self._clue = f"; its status was {response.status_code}" if response.is_error else ""
+
         url, timeout = self._address.url, httpx2.Timeout(PATIENCE_S, read=None)
+        hooks = {"response": [note]}
         async with (
-            httpx2.AsyncClient(headers=self._address.headers, timeout=timeout) as http,
+            httpx2.AsyncClient(headers=self._address.headers, timeout=timeout, event_hooks=hooks) as http,
             streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
@@ -165,11 +170,10 @@ class _Link:
                 yield streams
 
     def _read_stderr(self, pipe: int) -> None:
-        self._last_printed = ""
         with open(pipe, encoding="utf-8", errors="replace") as stderr:
             while line := stderr.readline(100_000):
                 if line := self._address.quote(line).strip()[:300]:
-                    self._last_printed = line
+                    self._clue = f"; it printed: {line}"
                     log.info("The MCP server %s printed: %s", self._address.name, line)
 
     async def _list(self, client: Client) -> None:
@@ -187,7 +191,11 @@ class _Link:
         description, schema = self._address.cleaned([tool.description or tool.title or id, tool.input_schema])
 
         async def call(ctx: object, arguments: Arguments) -> Any:
-            return await asyncio.wrap_future(self._portal.start_task_soon(self._call, tool.name, arguments))
+            task = self._portal.start_task_soon(self._call, tool.name, arguments)
+            try:
+                return await asyncio.wrap_future(task)
+            except asyncio.CancelledError:
+                raise CapabilityError(f"the graph was closed during this call, {UNKNOWN}") from None
 
         try:
             validate, secrets = schemas.from_schema(id, schema)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import anyio
 from anyio.to_thread import run_sync
 from flask import Request, Response
-from mcp import stdio_server, types
+from mcp import MCPError, stdio_server, types
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
@@ -69,7 +69,10 @@ def answer(tools: Tools, request: Request, body: bytes) -> Response:
 
 def _server(tools: Tools) -> Server[Any]:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        listing = await run_sync(tools.listing, abandon_on_cancel=True)
+        try:
+            listing = await run_sync(tools.listing, abandon_on_cancel=True)
+        except KGAgentError as error:
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         return types.ListToolsResult(tools=[types.Tool.model_validate(one) for one in listing])
 
     async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:

@@ -61,10 +61,12 @@ class Runs:
                 return run
         raise NotFound(f"You have no run or goal {name}; give the run that an earlier call returned.")
 
-    def follow(self, name: str, wait_s: float) -> dict[str, Any]:
+    def follow(self, name: str, wait_s: float, *, is_new: bool = False) -> dict[str, Any]:
+        """Until the run ends or needs approval. What holds up a new one is told at once."""
         deadline, pause = time.monotonic() + wait_s, 0.005
-        while _is_moving(run := self.own(name)) and (left := deadline - time.monotonic()) > 0:
-            if self.closing.wait(min(left, pause := min(pause * 1.5, 0.25))):
+        while (run := self.own(name)).status in (Status.QUEUED, Status.RUNNING):
+            pause = min(pause * 1.5, 0.25, deadline - time.monotonic())
+            if pause <= 0 or (is_new and run.reason) or self.closing.wait(pause):
                 break
         return self.report(run)
 
@@ -91,11 +93,6 @@ class Runs:
         elif not run.status.is_final:
             said["next"] = f"It has not ended; call run_result with run={run.iri}."
         return {name: value for name, value in said.items() if value is not None}
-
-
-def _is_moving(run: RunRecord) -> bool:
-    """A queued run has a reason only when something holds it up."""
-    return run.status is Status.RUNNING or (run.status is Status.QUEUED and not run.reason)
 
 
 def _is_call(run: RunRecord) -> bool:
@@ -152,7 +149,7 @@ def run_goal(
         max_steps=max_steps,
         max_cost_usd=max_cost_usd,
     )
-    return ctx.follow(goal, wait_s)
+    return ctx.follow(goal, wait_s, is_new=True)
 
 
 def run_result(ctx: Runs, run: str, wait_s: Seconds = USUAL_WAIT_S) -> dict[str, Any]:
