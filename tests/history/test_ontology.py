@@ -9,7 +9,7 @@ from rdflib import OWL, PROV, RDF, RDFS, SH, BNode, Graph, Literal, Namespace, U
 
 import kgagent
 from kgagent import shipped
-from kgagent.history import runs
+from kgagent.history import proposals, runs
 from kgagent.history.catalogue import HISTORY_TERMS
 from kgagent.history.records import Status
 from kgagent.runtime.goals import PROPERTIES
@@ -29,7 +29,8 @@ class Recorded:
         with kgagent.open() as kg:
             self.runs = {name: URIRef(iri) for name, iri in record_every_path(kg).items()}
             self.history = kg.query(f"CONSTRUCT {{ ?s ?p ?o }} {{ GRAPH <{HISTORY}> {{ ?s ?p ?o }} }}")
-            self.data = kg.query("CONSTRUCT WHERE { ?s ?p ?o }") - self.history
+            everything = kg.query("CONSTRUCT { ?s ?p ?o } { { ?s ?p ?o } UNION { GRAPH ?g { ?s ?p ?o } } }")
+            self.data = everything - self.history
             self.export = kg.query(EXPORT, run=self.runs["react"])
 
 
@@ -64,13 +65,21 @@ def test_the_recorded_paths_end_as_intended(recorded):
         assert recorded.history.value(recorded.runs[name], T.wasTerminatedBy) == T[name]
 
 
+def test_the_recorded_paths_give_each_shape_something_to_check(recorded):
+    graph = recorded.history + recorded.data
+    assert all((None, RDF.type, kind) in graph for kind in SHAPES.objects(None, SH.targetClass))
+    assert all(
+        (None, one, None) in graph for one in SHAPES.objects(None, SH.targetSubjectsOf | SH.targetObjectsOf)
+    )
+
+
 def test_recorded_histories_conform(recorded):
     found, text = violations(recorded.history)
     assert not found, text
 
 
 def test_goals_that_ran_conform(recorded):
-    assert len(set(recorded.data.subjects(RDF.type, T.Goal))) == 6
+    assert len(set(recorded.data.subjects(RDF.type, T.Goal))) == 7
     found, text = violations(recorded.data)
     assert not found, text
 
@@ -131,7 +140,7 @@ def test_recorded_histories_and_the_shapes_use_only_declared_terms(recorded):
 
 
 #: The functions whose keywords, and those whose text arguments, are local names of the vocabulary.
-BY_KEYWORD = {"describe", "quads", "_say"}
+BY_KEYWORD = {"describe", "quads", "_say", "_set"}
 BY_TEXT = {
     "term",
     "unset",
@@ -175,6 +184,7 @@ def test_the_source_and_the_queries_name_only_declared_terms():
         used[path] = set(IN_TEXT.findall(path.read_text()))
     used["tables"] = {
         *Status,
+        *(value for name, value in vars(proposals).items() if name.isupper() and type(value) is str),
         *runs.LIMITS,
         *PROPERTIES,
         *(iri.removeprefix(TRAILS) for iri in HISTORY_TERMS),

@@ -171,6 +171,21 @@ def test_touched_finds_each_way_that_a_run_met_a_resource(h):
     ]
 
 
+def test_touched_finds_the_triples_that_a_run_added_and_removed(kg):
+    kg.update("INSERT DATA { <urn:ex:a> <urn:ex:knows> <urn:ex:b> . <urn:ex:b> <urn:ex:knows> <urn:ex:c> }")
+    add = calling("kg.add", turtle="<urn:ex:a> <urn:ex:knows> <urn:ex:c> .")
+    remove = calling("kg.remove", turtle="<urn:ex:a> <urn:ex:knows> <urn:ex:b> .")
+    run = react.run("Edit.", llm=model(add, remove, reply("Done.")), target_graph="default").iri
+    kg.approve(f"{run}/2/0")
+    kg.resume(run)
+
+    def changes(resource):
+        return [row for row in ask(kg, "touched", "how step", resource=resource) if row[0] != "used"]
+
+    added, removed = ("added", f"{run}/1/0"), ("removed", f"{run}/2/0")
+    assert [changes(f"urn:ex:{name}") for name in "abc"] == [[added, removed], [removed], [added]]
+
+
 def test_errors_are_found_in_runs_and_steps_in_any_case(h):
     found = ask(h.kg, "errors", "run step", text="no matches")
     assert set(found[:2]) == {(h.failed.iri, None), (h.failed.iri, f"{h.failed.iri}/1")}

@@ -78,7 +78,7 @@ def record_every_path(kg):
     """Gives the IRI of a run for each path, by name."""
     add_books(kg)
     declare_tools()
-    results = _planners(kg) | _stops(kg) | _approvals(kg) | _lone_calls(kg) | _goals(kg)
+    results = _planners(kg) | _stops(kg) | _approvals(kg) | _lone_calls(kg) | _changes(kg) | _goals(kg)
     return {name: result.iri for name, result in results.items()}
 
 
@@ -167,6 +167,21 @@ def _lone_calls(kg):
     return {"invoke": kg.result(kgagent.invoke("books.find", {"author": "Le Guin"}, principal="bob").run)}
 
 
+def _changes(kg):
+    title = f'<{BOOK}> rdfs:label "Earthsea" .'
+    add, remove = (calling(tool, turtle=title) for tool in ("kg.add", "kg.remove"))
+    target = {"target_graph": "urn:ex:titles"}
+    editing = react.run("Edit.", llm=model(FIND, add, add, remove, reply("Done.")), **target)
+    kg.approve(editing.pending[0])
+    runs = {"writing": kg.resume(editing.iri)}
+    for name in ("proposed", "turned down", "withdrawn", "undone"):
+        runs[name] = react.run("Propose.", llm=model(add, reply("Done.")), review=True, **target)
+    kg.reject(runs["turned down"].iri)
+    kg.accept(runs["undone"].iri)
+    kg.undo([runs["withdrawn"].iri, runs["undone"].iri])
+    return runs
+
+
 def _goals(kg):
     def answer(messages):
         if messages[-1].content == "Wait.":
@@ -186,11 +201,22 @@ def _goals(kg):
       <urn:ex:first> trails:tool "books.find" ; trails:input '{"author": "Le Guin"}' .
       <urn:goal:wrong> a trails:Goal ; trails:goalText "Who?" ; trails:agent "nobody" .
       <urn:goal:cancelled> a trails:Goal ; trails:goalText "Never." ; trails:cancel true .
+      <urn:ex:count> a trails:Capability ; trails:id "books.any" ; trails:description "Are there books?" ;
+        trails:query "ASK { ?book <urn:ex:by> ?author }" .
+      <urn:ex:broken> a trails:Capability ; trails:id "books.broken" .
+      <urn:ex:watch> a trails:Trigger ; trails:query "SELECT ?book { ?book <urn:ex:by> ?author }" ;
+        trails:goalText "Review {book}." .
     }""")
     kg.serve_goals(LLMClient.mock(answer))
     (blank,) = kg.query('SELECT ?run { ?run trails:goal [ trails:goalText "Blank." ] }')
     goals = {f"{name} goal": f"urn:goal:{name}" for name in ("full", "plan", "wrong", "cancelled")}
     results = {name: kg.wait(goal, 30) for name, goal in (goals | {"blank goal": blank["run"]}).items()}
+    (triggered,) = until(
+        lambda: list(kg.query("SELECT ?goal { [] trails:goal ?goal . ?goal trails:depth 1 }"))
+    )
+    results["triggered goal"] = kg.wait(triggered["goal"], 30)
+    kg.retry("urn:goal:plan")
+    results["retried goal"] = kg.wait("urn:goal:plan", 30)
     paused = kg.submit("Wait.")
     until(lambda: kg.run(paused).reason)
     return results | {"paused goal": kg.result(paused)}
