@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyoxigraph as ox
 
-from kgagent.history import changes
+from kgagent.history import changes, proposals
 from kgagent.history.rdf import Resource, in_data, in_history, now, select
 from kgagent.store.base import Store
 from kgagent.terms import IRI
@@ -19,7 +19,7 @@ def why_kept(store: Store, root: Resource, tree: Sequence[str]) -> str | None:
     if (goal := root.get("goal")) and _is_awaited(store, goal):
         return "that an unfinished goal comes after"
     statements = changes.of_runs(store, tree)
-    if any(one.review_status == "Proposed" for one in statements):
+    if any(one.review_status in (*proposals.OPEN, proposals.APPROVED) for one in statements):
         return "with changes that wait for review"
     if _holds_any(store, [one.quad for one in statements if one.position and not one.is_superseded]):
         return "as the provenance of triples in the graph"

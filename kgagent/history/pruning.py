@@ -182,8 +182,9 @@ def _remove_statements(store: Store, run: str) -> Iterator[Commit]:
             "".join(describe(iri, position=position) for iri, position in places.items()),
             tuple(pair for iri in places for pair in unset(iri, "position")),
             erase=tuple(one.iri for one in some),
-            sweep=tuple({one.undone_by for one in some if one.undone_by}),
         )
+    if undos := changes.follow(store, "?to trails:undoes ?from", [run]):
+        yield Commit(sweep=tuple(undo for _, undo in undos))
 
 
 def _attachments(store: Store, run: IRI, staying: Collection[str]) -> list[str]:

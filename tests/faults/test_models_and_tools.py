@@ -4,8 +4,7 @@ import base64
 
 import pytest
 
-import kgagent
-from kgagent.store.base import View
+from kgagent.cli import main
 from tests.support.faults import finished, goals
 from tests.support.providers import GARBAGE, HANG, NOTHING, Fault, ModelServer, call, results_in, texts_in
 from tests.support.server import Server, eventually
@@ -94,8 +93,10 @@ def test_credentials_reach_neither_the_graph_nor_a_log_nor_an_export(tmp_path):
             server.update(goals([401]))
             wait_for(server, 401, "trails:reason ?reason")
             seen = server.query("SELECT * { ?s ?p ?o }").text + server.http.get("/metrics").text
-            with kgagent.open(server.data) as kg:
-                exported = b"".join(kg.store.dump("application/n-quads", view=View.ALL).chunks).decode()
+            assert (
+                main(["export", "--history", "--data", str(server.data), "-o", str(tmp_path / "all.nq")]) == 0
+            )
+            exported = (tmp_path / "all.nq").read_text()
         assert provider.headers[0]["Authorization"] == f"Basic {basic}"
     assert "You sent" in exported and "is paused" in server.output
     assert [secret for secret in (KEY, PASSWORD, basic) if secret in seen + exported + server.output] == []

@@ -144,6 +144,15 @@ def test_provenance_stays_for_as_long_as_its_triple(kg, books, graph):
     assert count(kg, "?s a rdf:Statement") == 1
 
 
+def test_a_run_that_was_undone_goes_with_the_record_of_that(kg, books):
+    script = model(calling("kg.add", turtle='<urn:ex:earthsea> <urn:ex:by> "Ursula" .'), reply("Added."))
+    kg.undo(react.run("Add.", llm=script, target_graph="default").iri)
+    add_books(kg)  # the receipt of the newest change names its author, which keeps that
+    assert prune(kg.store, before=now()).runs == 1
+    assert not any(text in history(kg) for text in ("urn:kgagent:run:", "Ursula"))
+    assert count(kg, "?undo a trails:Undo") == 0
+
+
 def test_a_change_that_waits_for_review_keeps_its_run(kg, books):
     kg.serve_goals(model(calling("kg.add", turtle='<urn:ex:earthsea> <urn:ex:by> "U" .'), reply("Added.")))
     kg.wait(kg.submit("Add.", target_graph="default", review=True), 30)

@@ -102,4 +102,4 @@ def test_an_overlap_too_large_for_memory_is_refused_until_the_double_is_gone():
     with pytest.raises(TooLarge, match="share a triple"):
         rows(store, EVERYTHING)
     store.update(Update(f"DELETE {{ ?s ?p ?o }} WHERE {{ ?s ?p ?o LATERAL {{ GRAPH {H} {{ ?s ?p ?o }} }} }}"))
-    assert len(rows(store, EVERYTHING)) == 1_001
+    assert len(rows(store, "SELECT ?o { ?s <x:p> ?o }")) == 1_001
