@@ -1,10 +1,20 @@
-"""What the graph tools share for one store."""
+"""What the graph tools share for one store. Nothing is read or built until a tool needs it."""
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kgagent.store.base import Store
-from kgagent.tools.prefixes import DeclaredPrefixes
+from kgagent.store.base import Change, Store
+from kgagent.tools.changes import Changes
+from kgagent.tools.prefixes import DeclaredPrefixes, Prefixes
+from kgagent.tools.remote import parse_endpoints
+from kgagent.tools.schema import Summaries
+
+if TYPE_CHECKING:
+    from kgagent.tools.search.index import Index
+
+_INDEX_FOLDER = "search"
 
 
 @dataclass(frozen=True)
@@ -18,9 +28,43 @@ class ToolOptions:
 
 class Knowledge:
     def __init__(self, store: Store, options: ToolOptions, folder: Path | None = None) -> None:
-        self.store, self.options = store, options
-        self.prefixes = DeclaredPrefixes(store)
-        store.watch(self.prefixes.note)
+        self.store, self.options, self.folder = store, options, folder
+        self.endpoints = parse_endpoints(options.endpoints)
+        self._changes = Changes(store)
+        self.summaries = Summaries(self._changes)
+        self._prefixes = DeclaredPrefixes(store)
+        self._index_folder = folder and folder.resolve() / _INDEX_FOLDER
+        self._index: Index | None = None
+        self._lock = threading.Lock()
+        self._has_heard = False
+        store.watch(self._note)
+
+    @property
+    def names(self) -> Prefixes:
+        if not self.store.is_holder:
+            self._changes.latest()  # waits for news of what was just loaded
+        return self._prefixes.get()
+
+    @property
+    def index(self) -> "Index":
+        from kgagent.tools.search.index import Index  # tantivy is only loaded for a search
+
+        with self._lock:
+            self._index = self._index or Index(self.store, self._changes, self._index_folder)
+            return self._index
+
+    def rebuild(self) -> None:
+        """Read the graph afresh, after writes to a pyoxigraph store that did not go through kgagent."""
+        self.summaries.clear()
+        self.index.rebuild()
 
     def close(self) -> None:
-        pass
+        if self._index or (self._has_heard and self._index_folder and self._index_folder.exists()):
+            self.index.close()
+
+    def _note(self, change: Change) -> None:
+        self._has_heard = True
+        try:
+            self._prefixes.note(change)
+        finally:
+            self._changes.note(change)

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Mapping
+from copy import copy
 from itertools import count
 
 import pyoxigraph as ox
@@ -29,10 +30,20 @@ class Prefixes:
 
     def __init__(self, table: Mapping[str, str]) -> None:
         self.table = table
+        self.used: dict[str, str] = {}  # what `compact` has written, bar the predeclared ones
         self._longest_first = sorted(
             table.items(),
             key=lambda one: (-len(one[1]), one[0] not in PREFIXES, not one[0], len(one[0]), one),
         )
+
+    def recording(self) -> "Prefixes":
+        """The same table with none used yet, for one result."""
+        fresh = copy(self)
+        fresh.used = {}
+        return fresh
+
+    def declarations(self) -> list[str]:
+        return [f"PREFIX {name}: <{namespace}>" for name, namespace in sorted(self.used.items())]
 
     def compact(self, iri: str) -> str:
         """A prefixed name, else `<iri>`. Either can go into SPARQL or Turtle as it is."""
@@ -40,6 +51,8 @@ class Prefixes:
             return str(iri)
         for name, namespace in self._longest_first:
             if iri.startswith(namespace) and _LOCAL.fullmatch(iri, len(namespace)):
+                if name not in PREFIXES:
+                    self.used[name] = namespace
                 return f"{name}:{iri[len(namespace) :]}"
         return f"<{iri}>"
 

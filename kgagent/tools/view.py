@@ -1,19 +1,30 @@
 """`ctx.kg`: the part of the user's graph that one call may see, and what it touched there."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyoxigraph as ox
 
+from kgagent.errors import BadInput, TimedOut
 from kgagent.history.records import DEFAULT_GRAPH, Invocation, RunRecord
 from kgagent.store.base import Answer, Commit, GraphName, Query, View
 from kgagent.terms import IRI, to_term
+from kgagent.tools import remote
+from kgagent.tools.describing import describe
+from kgagent.tools.facts import existing
 from kgagent.tools.knowledge import Knowledge
 from kgagent.tools.rows import Rows, to_python
+from kgagent.tools.search import finding
+from kgagent.tools.source import Source, read
 
 MAX_USED = 50
+MAX_INTRODUCED = 10
+INTRODUCTION_CHARACTERS = 8_000
 
 
 def graph_name(iri: str) -> GraphName:
@@ -32,6 +43,7 @@ class GraphView:
 
     def query(self, sparql: str, /, **bindings: Any) -> Any:
         """Rows for SELECT, a bool for ASK, an rdflib graph otherwise. Keywords bind variables."""
+        bindings = {name: self._meant(value) for name, value in bindings.items()}
         result = to_python(self.answer(sparql, bindings))
         self.touch(bindings.values())
         if isinstance(result, Rows):
@@ -40,29 +52,63 @@ class GraphView:
 
     def answer(self, sparql: str, bindings: dict[str, Any], **options: Any) -> Answer:
         terms = {name: to_term(value) for name, value in bindings.items()}
-        return self._store.query(
-            Query(sparql, View.MERGED, terms, self.graphs, prefixes=self.prefixes, **options)
+        return self._ask(Query(sparql, bindings=terms, prefixes=self.prefixes, **options))
+
+    def source(self, seconds: float = math.inf, endpoint: str = "") -> Source:
+        """These graphs, or a remote endpoint, for a reading tool with so long to work."""
+        knowledge, options = self.knowledge, self.knowledge.options
+        deadline = time.monotonic() + min(seconds, options.timeout_s)
+        if endpoint:
+            if endpoint not in knowledge.endpoints:
+                known = ", ".join(knowledge.endpoints) or "none"
+                raise BadInput(f"There is no endpoint {endpoint!r}; leave it out, or use one of: {known}.")
+            evaluate = partial(knowledge.endpoints[endpoint].evaluate, allowed_hosts=options.allowed_hosts)
+            return Source(knowledge.names, evaluate, remote.lookup, self.touch, deadline, is_remote=True)
+        return Source(
+            knowledge.names,
+            lambda query: read(self._ask(query), None),
+            # The rest of the time is for checking what is found.
+            lambda source, lookup: knowledge.index.find(
+                lookup, self.graphs, source.seconds_left - min(seconds, options.timeout_s) / 4
+            ),
+            self.touch,
+            deadline,
         )
 
     def introduce(self, iris: Iterable[str]) -> str:
         """The resources that a goal is about, as a model is shown them."""
-        return "\n".join(f"<{iri}>" for iri in iris)
+        every, source = list(iris), self.source()
+        first, rest = every[:MAX_INTRODUCED], every[MAX_INTRODUCED:]
+        lines = []
+        for iri in first:
+            try:
+                text = describe(source, iri, INTRODUCTION_CHARACTERS // len(first))
+            except TimedOut:
+                text = source.names.compact(iri)
+            lines += (text or f"{source.names.compact(iri)} (the graph says nothing of it)").split("\n")
+        prologue = sorted({line for line in lines if line.startswith("PREFIX ")})
+        lines = prologue + [line for line in lines if line not in prologue]
+        lines += map(source.names.compact, rest[:MAX_USED])
+        if len(rest) > MAX_USED:
+            lines.append(f"… and {len(rest) - MAX_USED:,} more")
+        return "\n".join(lines)
 
     @property
     def prefixes(self) -> Mapping[str, str]:
-        return self.knowledge.prefixes.get().table
+        """The data's own and the predeclared."""
+        return self.knowledge.names.table
 
     def compact(self, iri: str) -> str:
-        return self.knowledge.prefixes.get().compact(iri)
+        """A prefixed name, else `<iri>`."""
+        return self.knowledge.names.compact(iri)
 
     def expand(self, text: str) -> IRI:
-        return self.knowledge.prefixes.get().expand(text)
+        """A full IRI, `<iri>` or prefixed name as an IRI."""
+        return self.knowledge.names.expand(text)
 
     def near(self, iri: str) -> list[IRI]:
-        text = "SELECT DISTINCT ?x { { ?x ?p ?o } UNION { ?s ?x ?o } UNION { ?s ?p ?x } FILTER isIRI(?x) }"
-        rows = to_python(self.answer(text, {}))
-        assert isinstance(rows, Rows)
-        return [IRI(one) for one in get_close_matches(iri, [row["x"] for row in rows], 3, 0.8)]
+        """What may have been meant by an IRI that does not exist, the likeliest first."""
+        return list(map(IRI, finding.near(self.source(), iri)))
 
     def touch(self, values: Iterable[Any], keep: bool = False) -> None:
         """Note the resources among `values` as used by this call. Those to `keep` are never cut."""
@@ -80,3 +126,12 @@ class GraphView:
         step.used = tuple(self._used)
         step.used_cut = self._is_cut
         yield None
+
+    def _ask(self, query: Query) -> Answer:
+        return self._store.query(replace(query, view=View.MERGED, default_graphs=self.graphs))
+
+    def _meant(self, value: Any) -> Any:
+        """A model passes on the prefixed names that it was shown, and `ex:a` is also a valid IRI."""
+        if isinstance(value, IRI) and value.partition(":")[0] in self.prefixes:
+            return value if existing(self.source(), [value]) else self.expand(value)
+        return value

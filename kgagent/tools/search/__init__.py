@@ -1,0 +1,1 @@
+"""Finding resources by name: an index proposes candidates, and the graph itself decides among them."""

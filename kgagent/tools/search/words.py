@@ -1,0 +1,98 @@
+"""Names as words, in the same way for the index, the query and the ranking."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+
+#: They say little of which resource is meant, and often stand in only one of a name and a question.
+_MINOR = frozenset(
+    "a an and are at by for from has have in is of on or our s the to what which who with "  # noqa: SIM905
+    "dr frau herr madam miss mme mr mrs ms mx prof sir".split()
+)
+_IRREGULAR = {"people": "person", "men": "man", "women": "woman", "children": "child", "indices": "index"}
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character is a word
+_RUN = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{1,60}}")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
+_DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
+_ACRONYM = re.compile(r"\b([A-Z]{2,6})s?\b")
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+    words: tuple[str, ...]  # in lower case, with no accents, and split at each hump of camelCase
+    compounds: tuple[str, ...]  # neighbours that others would write as one word: SkySync, K-367
+
+    @cached_property
+    def major(self) -> list[int]:
+        """The positions of the words that matter."""
+        every = range(len(self.words))
+        return [at for at in every if self.words[at] not in _MINOR] or list(every)
+
+    @cached_property
+    def stems(self) -> list[str]:
+        """Of the words that matter."""
+        return [stem(self.words[at]) for at in self.major]
+
+    @cached_property
+    def joins(self) -> dict[str, range]:
+        """The stem of each two or three neighbours as one word, with their positions."""
+        spans = (range(at, at + size) for size in (2, 3) for at in range(len(self.words) - size + 1))
+        return {stem("".join(self.words[span.start : span.stop])): span for span in spans}
+
+    @property
+    def initials(self) -> set[str]:
+        if not 2 <= len(self.major) <= 6 or not all(map(str.isalpha, self.words)):
+            return set()
+        return {"".join(word[0] for word in self.words), "".join(self.words[at][0] for at in self.major)}
+
+    @cached_property
+    def acronyms(self) -> dict[str, str]:
+        """For each word that was written in capitals, the initials that it may stand for."""
+        return {found[0].lower(): found[1].lower() for found in _ACRONYM.finditer(self.text)}
+
+
+def name_of(text: str) -> Name:
+    if not text.isascii():
+        text = "".join(c for c in unicodedata.normalize("NFKD", text) if unicodedata.category(c)[0] != "M")
+    if "." in text:
+        text = _DOTTED.sub(lambda found: found[0].replace(".", "") + " ", text)
+    words: list[str] = []
+    compounds = []
+    for run in _RUN.findall(text):
+        parts = _parts(run)
+        if len(parts) > 1:
+            compounds.append("".join(parts))
+        elif words and run.isdigit() and len(words[-1]) <= 3 and words[-1].isalpha():
+            compounds.append(words[-1] + parts[0])
+        words += parts
+    return Name(text, tuple(words), tuple(compounds))
+
+
+@lru_cache(maxsize=2**16)
+def stem(word: str) -> str:
+    return "".join(_analyzer("english")(_IRREGULAR.get(word, word))) if word.isalpha() else word
+
+
+def typos_allowed(word: str) -> int:
+    """A number with a typo is another number."""
+    if len(word) < 4 or word.isdigit():
+        return 0
+    return 2 if len(word) >= 6 and word.isalpha() else 1
+
+
+@lru_cache(maxsize=2**16)
+def _parts(run: str) -> tuple[str, ...]:
+    plain = run if run.isascii() else "".join(_analyzer(None)(run))
+    return tuple(part.casefold() for part in _HUMP.split(plain))
+
+
+@cache
+def _analyzer(language: str | None) -> Callable[[str], list[str]]:
+    """Stems a word of `language`; with None, spells such letters as ø and ß in ASCII."""
+    from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+    step = Filter.stemmer(language) if language else Filter.ascii_fold()
+    return TextAnalyzerBuilder(Tokenizer.raw()).filter(step).build().analyze
