@@ -31,3 +31,5 @@ def test_a_fenced_commit_applies_only_while_its_token_stands(store):
     assert rows(store, "SELECT ?o { <x:run> <x:step> ?o }") == ["a", "b"]
     assert store.last_change().number == number
     assert store.serialises_writes
+    if isinstance(store, FolderStore):
+        assert store.incidents() == (0, 0)

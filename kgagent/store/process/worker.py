@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from kgagent.errors import BadInput, KGAgentError, StoreUnavailable, TooLarge
+from kgagent.errors import BadInput, KGAgentError, StoreUnavailable, Superseded, TooLarge
 from kgagent.store.base import Options
 from kgagent.store.process import layout, wire
 from kgagent.store.process.forks import unshared
@@ -132,7 +132,8 @@ class Worker:
             self.stop()
             raise Lost(self.fault) from None
         except StoreUnavailable as error:
-            self.disk_error = error
+            if not isinstance(error, Superseded):
+                self.disk_error = error
             raise
         except KGAgentError:
             raise
