@@ -127,10 +127,17 @@ class Budget:
                 _settled.notify_all()
 
     def charge(self, reply: Reply) -> None:
+        for one in self.chain:
+            one.replies += 1
+            one.add_spending(one.tokens_in(reply), reply.cost_usd)
+            one.charged(reply)
+
+    def add_spending(self, tokens: int, cost_usd: float | None) -> None:
         with _settled:
-            for one in self.chain:
-                one.replies += 1
-                one.spent.add(one.tokens_in(reply), reply.cost_usd)
+            self.spent.add(tokens, cost_usd)
+
+    def charged(self, reply: Reply) -> None:
+        """For a budget that must tell others."""
 
     def binds(self, llm: LLMClient) -> bool:
         """Whether this budget limits the tokens or cost of a call to `llm`."""

@@ -47,6 +47,7 @@ class Launch:
                 self.record = replace(stored, task=replace(stored.task, limits=self.budget.limits))
             elif self.parent:
                 self.parent.go_live()
+            self.record.fence = self.parent.execution.record.fence if self.parent else None
             try:
                 result = execute(
                     self.workspace, self.record, self.kit, self.budget, parent=self.parent, is_stored=False

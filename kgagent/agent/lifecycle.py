@@ -183,7 +183,7 @@ def _end(execution: Execution, until: Until) -> None:
     if record.status is Status.SUCCEEDED and session and not record.fork_of:
         facts += session.enter(f"{record.iri}/answer", Message("assistant", record.answer or ""), record.iri)
     steered = execution.budget.limits if execution.budget.limits != execution.task.limits else None
-    execution.journal.write(runs.outcome(record, facts, steered, was_running=True), until)
+    execution.journal.write(runs.outcome(record, facts, steered, was_running=not record.fence), until)
     workspace.kits.pop(record.iri, None)
     if record.status is Status.CANCELLED and execution.has_children:
         for child in runs.children(workspace.store, record.iri):

@@ -81,13 +81,13 @@ _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller
 _blocked: ContextVar[tuple[object, ...]] = ContextVar("blocked_loops", default=())
 
 
-async def off_loop(function: Callable[[], T]) -> T:
+async def off_loop(function: Callable[[], T], *, lend_loop: bool = True) -> T:
     """`asyncio.to_thread` without its small pool, since a run holds its thread for minutes."""
     loop = asyncio.get_running_loop()
     future: Future[T] = Future()
 
     def work() -> None:
-        _callers_loop.set(loop)
+        _callers_loop.set(loop if lend_loop else None)
         _blocked.set(tuple(other for other in _blocked.get() if other is not loop))
         try:
             future.set_result(function())

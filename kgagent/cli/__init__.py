@@ -19,6 +19,7 @@ from kgagent.errors import KGAgentError
 MODULES = (
     "demo",
     "serve",
+    "worker",
     "data",
     "running",
     "looking",

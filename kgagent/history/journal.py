@@ -124,4 +124,4 @@ class Journal:
     def write(self, commit: Commit, until: Until = Until.SENT) -> None:
         if self.read_only:
             raise Diverged(f"The planner goes on past the recorded steps of <{self.run.iri}>.")
-        self.store.commit(commit, until)
+        self.store.commit(replace(commit, only_if=self.run.fence) if self.run.fence else commit, until)

@@ -108,6 +108,7 @@ class RunRecord:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+    fence: tuple[str, str, str] | None = None  # the condition on a Temporal worker's writes; not stored
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,16 @@ def outcome(
         stale += ("wallTimeSeconds",)
     if steered:
         facts, stale = facts + describe_limits(run.iri, steered), (*stale, *LIMITS)
-    return Commit(facts + extra, unset(run.iri, *stale))
+    if not (was_running or run.fence):
+        stale += ("attempt",)  # which shuts out a worker that may still have it
+    return Commit(facts + extra, unset(run.iri, *stale), only_if=run.fence)
+
+
+def take_over(store: Store, run: str) -> tuple[str, str, str]:
+    """Shut out whoever had the run. Gives the condition under which the caller's commits apply."""
+    token = uuid.uuid4().hex
+    store.commit(Commit(describe(run, attempt=token), unset(run, "attempt")))
+    return run, term("attempt"), token
 
 
 def find_run(store: Store, iri: str) -> RunRecord | None:

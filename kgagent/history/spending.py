@@ -1,9 +1,10 @@
 """What has been spent, from the completions themselves, so that runs which were cut off count too."""
 
+import json
 from datetime import date
 
-from kgagent.history.rdf import in_history, select
-from kgagent.store.base import Store
+from kgagent.history.rdf import compact_json, describe, digest, in_history, select, term, unset
+from kgagent.store.base import Commit, Store
 from kgagent.terms import IRI
 
 _CALLS = "?step trails:run ?run ; trails:inputTokens ?in ; trails:outputTokens ?out ; prov:endedAtTime ?end"
@@ -27,3 +28,18 @@ def spent_in_batch(store: Store, batch: str) -> tuple[float, int]:
         store, f"SELECT {_USD} (SUM(?in + ?out) AS ?tokens) {{ {pattern} }}", batch=IRI(batch)
     )[0]
     return usd, count
+
+
+def tally(cap: str, worker: str, usd: float, tokens: int) -> Commit:
+    """What one worker has spent under a cap that it shares with others."""
+    iri = f"urn:kgagent:tally:{digest(cap, worker)}"
+    facts = describe(iri, a=term("Tally"), cap=cap, details=compact_json([worker, usd, tokens]))
+    return Commit(facts, unset(iri, "details"))
+
+
+def tallies(store: Store, cap: str, but: str) -> tuple[float, int]:
+    """What the other workers have spent under it."""
+    pattern = in_history("?tally trails:cap ?cap ; trails:details ?details")
+    rows = (json.loads(details) for (details,) in select(store, f"SELECT ?details {{ {pattern} }}", cap=cap))
+    others = [row for row in rows if row[0] != but]
+    return sum(row[1] for row in others), sum(row[2] for row in others)

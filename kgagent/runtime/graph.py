@@ -3,7 +3,8 @@
 import atexit
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +27,7 @@ from kgagent.history.rdf import resource, term
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import loading, mcp_client, requests
+from kgagent.runtime import loading, mcp_client, requests, temporal
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
@@ -36,7 +37,7 @@ from kgagent.runtime.workers import Workers
 from kgagent.store.base import Load, Options, Progress, Query, Store, Update
 from kgagent.store.folder import FolderStore, is_locked, try_lock
 from kgagent.store.local import LocalStore
-from kgagent.terms import IRI, node, principal_iri, to_term
+from kgagent.terms import IRI, principal_iri, to_term
 from kgagent.tools.knowledge import ToolOptions
 from kgagent.tools.rows import to_python
 from kgagent.tools.view import graph_name
@@ -205,13 +206,29 @@ class KnowledgeGraph(Changing):
                     f"Another server is using the data folder {self.folder}; stop it, or choose another."
                 )
             self._cleanup.callback(lock.close)
+        loading.load_once(self.store, self.settings.load if only is None else ())
+        self._equip(llm)
+        self._workers = Workers(self.workspace, self.settings, self._intake, only)
+        self._cleanup.callback(self._workers.close)
+
+    def work(self, llm: LLMClient | None = None, on_ready: Callable[[], None] = lambda: None) -> None:
+        """Run goals until interrupted: those that Temporal hands out or, with no `temporal`, the store's."""
+        done: Future[None] = Future()
+        if self.settings.temporal:
+            self._equip(llm)
+            worker = temporal.worker(self.workspace, self.settings, self._intake)
+            self._cleanup.callback(worker.close)
+            done = worker.done
+        else:
+            self.serve_goals(llm)
+        on_ready()
+        done.result()
+
+    def _equip(self, llm: LLMClient | None) -> None:
         self._models.default = llm
         if self.settings.model and not llm:
             self._models(None)  # a misspelt provider should stop the start, not each goal
-        loading.load_once(self.store, self.settings.load if only is None else ())
         loading.describe_code(self.workspace)
-        self._workers = Workers(self.workspace, self.settings, self._intake, only)
-        self._cleanup.callback(self._workers.close)
 
     def wake_goals(self) -> None:
         """Look again at the goals that are held up, since what they lacked may have come."""
@@ -232,9 +249,9 @@ class KnowledgeGraph(Changing):
         """A run by its IRI, by the part of that after the last colon, or by its goal."""
         iri = name.strip().removeprefix("<").removesuffix(">")
         iri = iri if ":" in iri else runs.PREFIX + iri
-        node(iri)
-        if found := runs.find_run(self.store, iri) or runs.run_of_goal(self.store, iri):
-            return found
+        with suppress(BadInput):  # it is not even an IRI
+            if found := runs.find_run(self.store, iri) or runs.run_of_goal(self.store, iri):
+                return found
         raise NotFound(f"There is no run or goal {name}; `kgagent runs` lists the runs.")
 
     def result(self, run: str) -> PlanResult:

@@ -1,0 +1,23 @@
+"""A process that runs goals and serves nothing."""
+
+import signal
+from contextlib import suppress
+
+from kgagent.cli.app import MODEL, TOOLS, command, opened
+from kgagent.cli.terminal import logging_to_stderr, say
+from kgagent.runtime.settings import Settings
+
+_LIMITS = ("workers", "max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
+
+
+@command(*MODEL, *TOOLS, *_LIMITS, "mcp_servers", "temporal", "temporal_queue", "temporal_heartbeat")
+def worker(settings: Settings) -> None:
+    """Run goals: those that Temporal hands out or, without --temporal, the store's."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        logging_to_stderr(as_server=True),
+        opened(settings, with_code=True) as kg,
+        suppress(KeyboardInterrupt),
+    ):
+        source = f"Temporal at {settings.temporal}" if settings.temporal else "the store"
+        kg.work(on_ready=lambda: say(f"kgagent is taking goals from {source}, {settings.workers} at a time."))
