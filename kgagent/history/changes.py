@@ -85,6 +85,13 @@ def with_children(store: Store, runs: Iterable[str]) -> list[str]:
     return list(found)
 
 
+def roots_of(store: Store, runs: Collection[str]) -> dict[str, str]:
+    """For each run, the one at the top of its delegations."""
+    parents = dict(follow(store, "?from trails:parentRun ?to", runs))
+    above = roots_of(store, set(parents.values())) if parents else {}
+    return {run: above[parents[run]] if run in parents else run for run in runs}
+
+
 def runs_of_batch(store: Store, batch: str) -> list[str]:
     return [run for _, run in follow(store, "?to trails:batch ?from LATERAL { ?to a trails:Run }", [batch])]
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypeVar
 
 from kgagent.errors import KGAgentError, StoreUnavailable
@@ -23,16 +24,18 @@ Key = TypeVar("Key", bound=Hashable)
 def judge(knowledge: Knowledge, statements: Sequence[Statement]) -> list[Statement]:
     """The proposals as Accepted, in the order in which they apply, or as Refused with the reason."""
     judged: list[Statement] = []
-    readable = _readable(knowledge.store, {one.run for one in statements})
-    for graphs, some in _grouped(statements, lambda one: readable[one.run]).items():
+    store = knowledge.store
+    roots = changes.roots_of(store, {one.run for one in statements})
+    readable = _readable(store, set(roots.values()))
+    for graphs, some in _grouped(_in_order(store, statements), lambda one: readable[roots[one.run]]).items():
         earlier = {
             one.quad: one.adds
             for one in judged
             if one.review_status == proposals.ACCEPTED and (graphs is None or one.quad.graph_name in graphs)
         }
-        trial = _Trial(knowledge, Draft(Stored(knowledge.store, graphs), earlier), some)
-        for of_run in _grouped(some, lambda one: one.run).values():
-            for unit in _linked(of_run):
+        trial = _Trial(knowledge, Draft(Stored(store, graphs), earlier), some)
+        for of_goal in _grouped(some, lambda one: roots[one.run]).values():
+            for unit in _linked(of_goal):
                 judged += trial.judge(unit)
     return judged
 
@@ -121,6 +124,13 @@ def _linked(statements: Sequence[Statement]) -> Iterable[list[Statement]]:
         if one.quad.object in leader:
             leader[find(one.quad.object)] = find(one.quad.subject)
     return _grouped(statements, lambda one: find(one.quad.subject)).values()
+
+
+def _in_order(store: Store, statements: Sequence[Statement]) -> list[Statement]:
+    """As they were proposed."""
+    ends = changes.follow(store, "?from prov:endedAtTime ?to", {one.call for one in statements})
+    times = {call: datetime.fromisoformat(time).timestamp() for call, time in ends}
+    return sorted(statements, key=lambda one: times.get(one.call, 0))
 
 
 def _readable(store: Store, runs: set[str]) -> dict[str, Any]:

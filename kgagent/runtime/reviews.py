@@ -88,11 +88,12 @@ class Reviews:
         ]
 
     def _with_refused(self, chosen: Sequence[Statement]) -> list[Statement]:
-        """A run's refused proposals are tried again beside its new ones, which they may have lacked."""
+        """A goal's refused proposals are tried again beside its new ones, which they may have lacked."""
         iris = {one.iri for one in chosen}
+        roots = set(changes.roots_of(self._store, {one.run for one in chosen}).values())
         return [
             one
-            for one in changes.of_runs(self._store, {one.run for one in chosen})
+            for one in changes.of_runs(self._store, changes.with_children(self._store, roots))
             if (one.iri in iris or one.review_status == proposals.REFUSED) and not one.undone_by
         ]
 

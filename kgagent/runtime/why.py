@@ -70,15 +70,19 @@ class Why:
             yield "No run added it."
         for one in self.origins:
             yield ""
-            yield f"{one.change.capitalize()} at {one.time} by {one.tool}"
+            yield one.change.capitalize()
             for label, text in _details(one):
                 if text:
                     yield f"  {label:<10} {text}"
 
 
 def _details(one: Origin) -> Iterator[tuple[str, str | None]]:
-    yield "step", one.step
-    yield "model", f"{one.model} ({one.completion})" if one.completion else "none was asked"
+    yield "time", one.time
+    yield "step", f"{one.tool} ({one.step})" if one.tool else one.step
+    yield (
+        "model",
+        f"{one.model or 'no longer known'} ({one.completion})" if one.completion else "none was asked",
+    )
     yield "goal", _brief(one.goal_text) + (f" ({one.goal})" if one.goal else "")
     yield "principal", one.principal
     for source in one.sources:

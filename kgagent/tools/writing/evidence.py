@@ -28,6 +28,10 @@ class _Result:
         return set(_leaves(self.step.result))
 
     @cached_property
+    def given(self) -> set[str]:
+        return set(_leaves(json.loads(self.step.call.arguments.strip() or "{}")))
+
+    @cached_property
     def text(self) -> str:
         return "\0".join(self.values)
 
@@ -53,9 +57,11 @@ class Evidence:
             if isinstance(step, Invocation) and step.output and not step.call.name.startswith(_ECHOES)
         ]
 
-    def sources(self, value: Any) -> list[str]:
-        """The newest calls whose results held `value`."""
-        return [one.step.iri for one in self._results if self._holds(one, value)][-MAX_SOURCES:]
+    def sources(self, value: Any, writer: Invocation) -> list[str]:
+        """The newest calls whose results held `value`. Its `writer` is no source of what it was given."""
+        found = (one for one in self._results if self._holds(one, value))
+        own = [one.step.iri for one in found if one.step is not writer or value.value not in one.given]
+        return own[-MAX_SOURCES:]
 
     def vouches_for(self, iri: ox.NamedNode) -> bool:
         """Whether a tool gave this IRI without having been given it."""

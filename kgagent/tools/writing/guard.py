@@ -19,6 +19,7 @@ _PRINCIPAL = _OURS + "principal:"
 _NIL = ox.NamedNode(RDF + "nil")
 _STEERS = "goals, plans, agents, triggers, capabilities and approvals are for people to write"
 _CHECKS = "a run cannot change the shapes that check it"
+_PART_OF_SHAPE = "{} is part of a SHACL shape, and " + _CHECKS
 
 
 def check_allowed(store: Store, changes: Changes, shapes: Shapes) -> None:
@@ -42,10 +43,12 @@ def _reasons(store: Store, changes: Changes, shapes: Shapes) -> Iterator[str]:
     subjects = {quad.subject for quad in changes}
     if _NIL in subjects:
         yield "rdf:nil ends every list, and cannot be described"
+    for node in subjects & shapes.subjects:
+        yield _PART_OF_SHAPE.format(node)
     cells = {quad.subject for quad in changes if quad.predicate in LIST}
     for node, term in _marked(store, subjects) + _owners(Stored(store), cells):
         if term.startswith(SH):
-            yield f"{node} is part of a SHACL shape, and {_CHECKS}"
+            yield _PART_OF_SHAPE.format(node)
         else:
             yield f"{node} is part of what steers kgagent, and {_STEERS}"
 

@@ -54,7 +54,7 @@ def from_python(values: tuple[Any, ...]) -> list[Pattern]:
     ):
         given = [given]
     usage = "Give a subject, a predicate and an object, or triples, an rdflib graph or Turtle text."
-    if not isinstance(given, Iterable):
+    if not values or not isinstance(given, Iterable):
         raise BadInput(usage)
     triples: list[Pattern] = []
     for one in given:

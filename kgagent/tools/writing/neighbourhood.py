@@ -14,6 +14,7 @@ from rdflib.store import Store
 
 from kgagent.errors import Refused, TimedOut
 from kgagent.terms import to_term
+from kgagent.tools.writing.inputs import as_stored
 from kgagent.vocabulary import XSD
 
 Match = Callable[[Any, Any, Any], list[ox.Quad]]
@@ -45,7 +46,7 @@ class _Reader(Store):
 
     def triples(self, triple_pattern: Any, context: Any = None) -> Iterator[Any]:
         subject, predicate, value = (None if part is None else to_term(part) for part in triple_pattern)
-        for triple in {quad.triple for quad in self._match(subject, predicate, value)}:
+        for triple in {quad.triple for quad in self._match(subject, predicate, as_stored(value))}:
             if time.monotonic() > self._deadline:
                 raise TimedOut("Checking the shapes passed the query time limit; change less at once.")
             yield tuple(map(to_node, triple)), iter(())

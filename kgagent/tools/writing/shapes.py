@@ -32,10 +32,9 @@ class Shapes:
         data, self._timeout_s = Stored(store), timeout_s
         self.triples = _definitions(data)
         self.terms: set[Any] = {part for triple in self.triples for part in triple}
+        self.subjects: set[Any] = {triple.subject for triple in self.triples}
         named = {t.object for t in self.triples if t.predicate.value in (SH + "class", SH + "targetClass")}
-        named |= {
-            t.subject for t in self.triples if isinstance(t.subject, ox.NamedNode)
-        }  # a class as a shape
+        named |= {one for one in self.subjects if isinstance(one, ox.NamedNode)}  # a class as a shape
         #: Each class that a shape may name, and each below those, with its direct subclasses.
         self.classes: dict[Any, set[Any]] = {}
         while named := named.difference(self.classes):

@@ -59,8 +59,8 @@ class WritingView(GraphView):
             )
         quads = [ox.Quad(*triple, self.target) for triple in found if None not in triple]
         if patterns := [triple for triple in found if None in triple]:
-            data = Draft(self.data(), self._changes)
-            quads += [q for one in patterns for q in data.match(*one) if q.graph_name == self.target]
+            matches = (quad for pattern in patterns for quad in self._staged.match(*pattern))
+            quads += [quad for quad in matches if quad.graph_name == self.target]
         self._stage(quads, False)
 
     @property
@@ -83,7 +83,7 @@ class WritingView(GraphView):
         self.target  # noqa: B018 (without one, that is the fault to report)
         if len(given) == 1 and isinstance(given[0], str):
             prefixes = {"new": self.knowledge.options.base_iri, **self.prefixes}
-            found = inputs.parse_turtle(given[0], prefixes, self.data())
+            found = inputs.parse_turtle(given[0], prefixes, self._staged)
         else:
             found = inputs.from_python(given)
         return [(subject, predicate, inputs.as_stored(value)) for subject, predicate, value in found]
@@ -121,9 +121,16 @@ class WritingView(GraphView):
     def _steps(self) -> list[Step]:
         return self.call.steps() if self.call else []
 
+    @cached_property
+    def _staged(self) -> Draft:
+        """For reading during the call. The checks at its end read afresh."""
+        return Draft(self.data(), self._changes)
+
     def _stage(self, quads: Sequence[ox.Quad], adds: bool) -> None:
         inputs.check_count(len(self._changes) + len(set(quads).difference(self._changes)))
         self._changes |= dict.fromkeys(quads, adds)
+        if "_staged" in vars(self):
+            self._staged.apply(dict.fromkeys(quads, adds))
 
     def _checked(self, step: Invocation) -> Commit:
         data, shapes = self.data(), self.shapes()
@@ -161,7 +168,7 @@ class WritingView(GraphView):
                 step.iri,
                 step.run,
                 completion=completion,
-                found_in=evidence.sources(quad.object),
+                found_in=evidence.sources(quad.object, step),
             )
             for number, (quad, adds) in enumerate(changes.items())
         ]
