@@ -32,7 +32,7 @@ class Knowledge:
         self.endpoints = parse_endpoints(options.endpoints)
         self._changes = Changes(store)
         self.summaries = Summaries(self._changes)
-        self._prefixes = DeclaredPrefixes(store)
+        self.prefixes = DeclaredPrefixes(store)
         self._index_folder = folder and folder.resolve() / _INDEX_FOLDER
         self._index: Index | None = None
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Knowledge:
     def names(self) -> Prefixes:
         if not self.store.is_holder:
             self._changes.latest()  # waits for news of what was just loaded
-        return self._prefixes.get()
+        return self.prefixes.get()
 
     @property
     def index(self) -> "Index":
@@ -65,6 +65,6 @@ class Knowledge:
     def _note(self, change: Change) -> None:
         self._has_heard = True
         try:
-            self._prefixes.note(change)
+            self.prefixes.note(change)
         finally:
             self._changes.note(change)
