@@ -20,7 +20,7 @@ from kgagent.errors import BadInput, Diverged, KGAgentError, NotFound, Refused
 from kgagent.history import runs
 from kgagent.history.forks import describe_fork
 from kgagent.history.journal import Journal, steps_of
-from kgagent.history.records import Invocation, Limits, RunRecord, Status, Task
+from kgagent.history.records import Completion, Invocation, Limits, RunRecord, Status, Task
 from kgagent.store.base import Commit
 
 
@@ -61,6 +61,13 @@ def _agent_of(workspace: Workspace, task: Task) -> Agent | None:
 def resume(workspace: Workspace, run: str, **given: Any) -> Launch:
     """Go on with a run that waits, was stopped or whose process died. Given limits replace its own."""
     record = runs.root_of(workspace.store, run)
+    if record.status is Status.FAILED:
+        for step in steps_of(workspace.store, record).values():
+            if isinstance(step, Completion) and step.error == record.error:
+                raise Refused(
+                    f"The provider rejected step {step.index} of <{record.iri}>, and that is on record; "
+                    f"to ask again, fork the run at {step.index} or retry its goal."
+                )
     limits = _limits(_task_of(record).limits, given)
     budget = Budget(limits)
     budget.needs_price &= not record.goal

@@ -3,12 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 
-from kgagent.agent.halts import Halt, Stop
+from kgagent.agent.halts import Cancel, Halt, Stop
 from kgagent.capability.threads import POLL_S
 from kgagent.errors import BadInput
 from kgagent.history.records import Limits
@@ -49,6 +49,7 @@ class Budget:
         self.halt: Halt | None = None  # set from outside: raised at once
         self.halt_after_step: Halt | None = None  # raised before the next step begins
         self.needs_price = limits.max_cost_usd is not None  # a default limit does not
+        self.is_orphan: Callable[[], bool] = bool  # for a child run: whether nobody waits for it any more
         self.goal: str | None = None  # whose triples steer it
         self.steering = threading.Lock()
         self.paused_by: object = None  # the client, or its name, that the run waits for
@@ -80,6 +81,8 @@ class Budget:
         for one in reversed(self.chain):
             if one.limits.max_wall_time_s is not None and one.elapsed_s >= one.limits.max_wall_time_s:
                 raise one.exhausted("MaxWallTime")
+            if one.is_orphan():
+                raise Cancel("The call that started it has timed out or returned.", one)
 
     def begin(self, *, counts: bool) -> None:
         """Raise unless a call may begin. One that `counts` is a step."""

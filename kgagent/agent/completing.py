@@ -54,7 +54,7 @@ def _perform(
         with execution.budget.reserve(client, request) as max_tokens:
             is_capped = max_tokens < request.max_tokens
             sent = replace(request, max_tokens=max_tokens) if is_capped else request
-            reply, error = _send(execution, f"{journal.run.iri}/{key}", client, sent)
+            reply, error = _send(position, f"{journal.run.iri}/{key}", client, sent)
             execution.budget.charge(reply)
     except (ModelUnavailable, Pause) as outage:
         execution.budget.check()  # the time-out may have been the budget's own
@@ -92,9 +92,14 @@ def _client(execution: Execution, llm: LLMClient | str | None) -> LLMClient:
     return execution.workspace.models(chosen) if chosen is None or isinstance(chosen, str) else chosen
 
 
-def _send(execution: Execution, iri: str, llm: LLMClient, request: Request) -> tuple[Reply, str | None]:
+def _send(position: Position, iri: str, llm: LLMClient, request: Request) -> tuple[Reply, str | None]:
     """The reply, or an empty one with the provider's reason for rejecting the request."""
+    execution = position.execution
     budget, bus, is_over = execution.budget, execution.workspace.events, False
+
+    def check() -> None:
+        budget.check()
+        position.go_live()
 
     def publish(text: str) -> None:
         bus.publish(execution.lineage, [events.Text(execution.record.iri, iri, text)])
@@ -104,7 +109,9 @@ def _send(execution: Execution, iri: str, llm: LLMClient, request: Request) -> t
     timeout_s = seconds if math.isfinite(seconds) else None
     job = Job(lambda: llm.send(request, timeout_s=timeout_s, on_text=on_text, abandoned=lambda: is_over))
     try:
-        return job.result(budget.check), None
+        reply = job.result(check)
+        position.go_live()  # its run may have written its totals by now
+        return reply, None
     except ModelUnavailable:
         raise
     except ModelError as error:

@@ -84,7 +84,9 @@ def launch(ctx: Context, task: Task, kit: Kit) -> Launch:
     )
     record.started_by = parent.inside.iri if parent.inside else None
     record.task = _within(task, above.task)
-    return Launch(ctx.workspace, record, kit, Budget(task.limits, above.budget), parent)
+    budget = Budget(task.limits, above.budget)
+    budget.is_orphan = lambda: ctx.is_over
+    return Launch(ctx.workspace, record, kit, budget, parent)
 
 
 def _within(task: Task, above: Task) -> Task:

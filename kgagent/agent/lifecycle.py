@@ -205,6 +205,8 @@ def settle(workspace: Workspace, record: RunRecord, until: Until = Until.SENT) -
     if record.started:
         steps = read_steps(workspace.store, record.iri).values()
         record.input_tokens, record.output_tokens, record.cost_usd = totals(steps)
+        if record.status is Status.CANCELLED:
+            record.answer = _best_answer(steps)
     workspace.store.commit(runs.outcome(record, _counts(workspace, record)), until)
     workspace.events.publish_outcome((record.iri,), record)
 

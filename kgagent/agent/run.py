@@ -24,6 +24,8 @@ from kgagent.store.base import Commit, Until
 
 T = TypeVar("T")
 
+_REASONS = ("GaveUp", "MaxOuterIterations", "MaxOutputTokens", "MaxReplans", "Repetition")
+
 
 class Run:
     def __init__(self, execution: Execution) -> None:
@@ -102,8 +104,10 @@ class Run:
         if self._last.run == self.iri and not self._journal.read_only:
             self._journal.write(Commit(plans.describe_critique(self._last, text, accepted)))
 
-    def stop(self, reason: str) -> NoReturn:
-        """End as Stopped, with the best answer so far. `reason` is one of the ontology's terminations."""
+    def stop(self, reason: str = "GaveUp") -> NoReturn:
+        """End as Stopped, with the best answer so far."""
+        if reason not in _REASONS:
+            raise BadInput(f"{reason!r} is no reason to stop; use one of {', '.join(_REASONS)}.")
         raise Stop(reason, self._execution.budget)
 
     def _asked_for(self, calls: Sequence[ToolCall]) -> list[Invocation]:

@@ -37,7 +37,7 @@ def capability_version(tool: Tool, *, idempotent: bool, approval: bool, code: st
     for name, part in parameters.items():
         facts += describe(
             iris[name],
-            a=term("Parameter"),
+            a=(term("Parameter"), term("prov_Entity")),
             name=name,
             description=part.get("description") if isinstance(part, Mapping) else None,
             required=name in tool.schema.get("required", ()),

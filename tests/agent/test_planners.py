@@ -9,7 +9,7 @@ from kgagent.agent import Session
 from kgagent.agent.planners import plan_and_execute, reflexion, supervisor
 from kgagent.errors import CapabilityError, Diverged
 from kgagent.llm import LLMClient, ToolCall
-from tests.support.scripts import Script, call, count, results, script
+from tests.support.scripts import Script, call, count, results, script, until
 
 
 @pytest.fixture(autouse=True)
@@ -189,3 +189,19 @@ def test_a_planner_that_has_changed_fails_and_says_where(kg, ran, change, where)
 def test_a_planner_that_raises_fails_its_run(kg):
     result = kgagent.planner("broken")(lambda run: 1 / 0).run("Go.", llm=script(""))
     assert (result.stopped, result.error) == ("error", "ZeroDivisionError: division by zero")
+
+
+def test_a_planner_can_give_up_and_a_wrong_reason_fails_cleanly():
+    stop = kgagent.planner("stop")(lambda run, reason: run.stop(reason))
+    assert stop.run("Go.", llm=script(""), reason="GaveUp").stopped == "gave_up"
+    assert "no reason to stop" in stop.run("Go.", llm=script(""), reason="too long").error
+
+
+def test_a_child_run_is_cancelled_when_the_call_that_started_it_times_out(kg):
+    release = threading.Event()
+    slow = Agent(name="slow", llm=script(lambda _: str(release.wait(60))))
+    capability(lambda: slow.run("Wait.").answer, id="ask", timeout=0.2)
+    with pytest.raises(TimeoutError):
+        kgagent.invoke("ask")
+    until(lambda: kg.query("ASK { [] trails:parentRun ?run ; trails:status trails:Cancelled }"))
+    release.set()

@@ -6,7 +6,7 @@ import kgagent
 from kgagent import IRI, capability
 from kgagent.agent import Session
 from kgagent.agent.planners import react
-from kgagent.errors import BadInput
+from kgagent.errors import BadInput, Refused
 from kgagent.llm import LLMClient, Reply
 from tests.support.providers import Fault, ModelServer, results_in
 from tests.support.providers import call as wire_call
@@ -257,3 +257,11 @@ def test_a_model_call_outside_any_run_is_recorded_too(kg):
         "SELECT ?who ?usd { [] trails:run [ prov:wasAssociatedWith ?who ; trails:totalCostUsd ?usd ] }"
     )
     assert rows == [{"who": "urn:kgagent:principal:ann", "usd": 0.5}]
+
+
+def test_a_rejected_request_fails_the_run_and_a_fork_asks_again(kg):
+    with ModelServer("openai", lambda _: Fault(400)) as server:
+        failed = react.run("Go.", llm=server.client())
+    with pytest.raises(Refused, match="fork the run at 1"):
+        kg.resume(failed.iri)
+    assert kg.fork(failed.iri, 1, llm=script("Done.")).answer == "Done."
