@@ -14,17 +14,35 @@ if TYPE_CHECKING:
     from kgagent.runtime.graph import open
     from kgagent.server import KGAgent
     from kgagent.terms import IRI
+    from kgagent.tracing.anthropic import instrument
+    from kgagent.tracing.spans import span, trace
 
-__all__ = ["IRI", "Agent", "KGAgent", "KGAgentError", "Session", "capability", "invoke", "open", "planner"]
+__all__ = [
+    "IRI",
+    "Agent",
+    "KGAgent",
+    "KGAgentError",
+    "Session",
+    "capability",
+    "instrument",
+    "invoke",
+    "open",
+    "planner",
+    "span",
+    "trace",
+]
 
 _HOMES = {
     "Agent": "agent",
     "IRI": "terms",
     "KGAgent": "server",
     "Session": "agent",
+    "instrument": "tracing.anthropic",
     "invoke": "agent.single",
     "open": "runtime.graph",
     "planner": "agent.planner",
+    "span": "tracing.spans",
+    "trace": "tracing.spans",
 }
 
 
