@@ -8,7 +8,7 @@ import kgagent
 from kgagent import Agent, capability
 from kgagent.agent import Session
 from kgagent.agent.agent import agents
-from kgagent.agent.planner import planners
+from kgagent.agent.planner import Planner, planners
 from kgagent.agent.planners import plan_and_execute, react, reflexion, supervisor
 from kgagent.capability import registry
 from kgagent.errors import ApprovalNeeded, CapabilityError, ModelError, ModelUnavailable
@@ -143,6 +143,7 @@ def _stops(kg):
         "MaxOutputTokens": react.run("Stop.", llm=model(reply("It was a dark", stop="max_tokens"))),
         "MaxReplans": plan_and_execute.run("Stop.", llm=model(reply("No plan.")), max_replans=0),
         "MaxOuterIterations": reflexion.run("Stop.", llm=model(reply("No.")), max_outer_iterations=1),
+        "GaveUp": Planner("quitter", lambda run: run.stop()).run("Stop.", llm=model(FIND)),
         "Repetition": react.run("Stop.", llm=model(FIND)),
     }
 
