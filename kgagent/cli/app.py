@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 import typer
 
 import kgagent
-from kgagent.errors import NotFound
+from kgagent.errors import BadInput, NotFound
 from kgagent.runtime.settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every tex
 _FIELDS = {setting.name: setting for setting in fields(Settings)}
 
 ALL = tuple(_FIELDS)
+WHERE = ("data", "store", "store_update", "store_token")
 STORE = ("query_timeout", "memory_mb", "union", "allow_hosts")
 MODEL = tuple(name for name in ALL if name.startswith("model") or name == "native_tools")
 TOOLS = ("capabilities", "query_timeout", "allow_hosts", "endpoints", "base_iri", "approve_removals")
@@ -54,11 +55,11 @@ def _show_version() -> None:
 def command(
     *settings: str, group: typer.Typer = app, helps: Mapping[str, str] | None = None
 ) -> Callable[[Command], Command]:
-    """Add a command that has a flag for `data` and for each of `settings`. It may return its exit status.
+    """Add a command that has a flag for WHERE and for each of `settings`. It may return its exit status.
 
     Its parameter `settings` gets the Settings, and `given`, if it has one, the names of those set by flags.
     """
-    names = list(dict.fromkeys(("data", *settings)))
+    names = list(dict.fromkeys((*WHERE, *settings)))
 
     def register(function: Command) -> Command:
         own = inspect.signature(function).parameters
@@ -110,11 +111,16 @@ def existing_folder(settings: Settings) -> Path:
     return folder
 
 
+def folder_only(settings: Settings, what: str) -> None:
+    if settings.store:
+        raise BadInput(f"{what} works on a data folder; for a store at a URL, use that store's own tools.")
+
+
 def opened(settings: Settings, *, create: bool = False, with_code: bool = False) -> "KnowledgeGraph":
     """The data folder. Only `with_code` imports the user's capabilities, which may be slow or broken."""
     from kgagent.runtime.graph import KnowledgeGraph
 
-    folder = settings.data if create else existing_folder(settings)
+    folder = None if settings.store else settings.data if create else existing_folder(settings)
     if with_code:
         return kgagent.open(folder, **vars(settings))
     return KnowledgeGraph(folder, replace(settings, capabilities=None))

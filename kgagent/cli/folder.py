@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from kgagent.cli import terminal
-from kgagent.cli.app import app, command, existing_folder
+from kgagent.cli.app import app, command, existing_folder, folder_only
 from kgagent.runtime.settings import Settings
 
 token = Typer(help="Create, list and revoke the server's access tokens.", rich_markup_mode=None)
@@ -61,6 +61,7 @@ def backup(
     """Copy the data folder, even while it is in use."""
     from kgagent.store.folder import FolderStore
 
+    folder_only(settings, "A backup")
     with closing(FolderStore(existing_folder(settings))) as store:
         store.backup(target.expanduser())
     terminal.say(f"Backed up {settings.data} to {target}; to restore, use that as --data.")

@@ -8,12 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from kgagent.cli import following, terminal
-from kgagent.cli.app import flag
+from kgagent.cli.app import WHERE, flag
 from kgagent.errors import KGAgentError, Refused
 from kgagent.history.listing import short_id
 from kgagent.history.records import Status
 from kgagent.runtime.settings import Settings
-from kgagent.store.folder import is_locked
 
 if TYPE_CHECKING:
     from kgagent.runtime.graph import KnowledgeGraph
@@ -23,15 +22,11 @@ PATIENCE_S = 2  # before saying that the goal has not started
 CANCEL_S = 10
 
 
-def has_server(settings: Settings) -> bool:
-    return is_locked(settings.data.expanduser(), "server")
-
-
 def refuse_ignored(settings: Settings, given: Iterable[str]) -> None:
     """A server runs goals with its own settings."""
-    if flags := [flag(name) for name in given if name != "data"]:
+    if flags := [flag(name) for name in given if name not in WHERE]:
         raise Refused(
-            f"A server is running on {settings.data} and would ignore {', '.join(flags)}; "
+            f"A server is running on {settings.store_name} and would ignore {', '.join(flags)}; "
             "leave that out, or stop the server."
         )
 

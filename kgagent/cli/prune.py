@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from kgagent.cli import terminal
-from kgagent.cli.app import command, existing_folder, opened
+from kgagent.cli.app import command, existing_folder, folder_only, opened
 from kgagent.errors import BadInput
 from kgagent.runtime.settings import Settings
 
@@ -32,6 +32,8 @@ def prune(
     from kgagent.runtime import pruning
     from kgagent.store import folder
 
+    if compact:
+        folder_only(settings, "Compacting")
     if older_than is not None or principal is not None or not compact:
         before = None if older_than is None else _ago(older_than)
         with opened(settings) as kg:
@@ -40,7 +42,7 @@ def prune(
         terminal.say(f"{'Would prune' if dry_run else 'Pruned'} {runs} and {messages}.")
         for reason, count in done.kept.items():
             terminal.say(f"Kept {terminal.count(count, 'run')} {reason}.")
-        if (done.runs or done.messages) and not (dry_run or compact):
+        if (done.runs or done.messages) and not (dry_run or compact or settings.store):
             terminal.say("Their texts stay in the folder's files until `kgagent prune --compact`.")
     if compact and not dry_run:
         folder.compact(existing_folder(settings))

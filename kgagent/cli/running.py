@@ -57,8 +57,9 @@ def run(
     Otherwise this command runs that one goal. Ctrl-C cancels it.
     """
     from kgagent.cli import goals
+    from kgagent.runtime.opening import has_server
 
-    run_here = not goals.has_server(settings)
+    run_here = not has_server(settings)
     if not run_here:
         goals.refuse_ignored(settings, given)
     elif not (settings.model or agent or planner not in (None, *_MODEL_PLANNERS)):
@@ -67,7 +68,9 @@ def run(
         )
     with opened(settings, create=True, with_code=run_here) as kg:
         if not run_here:
-            terminal.note((f"The server on {settings.data} takes this goal, with its own model.", "dim"))
+            terminal.note(
+                (f"The server on {settings.store_name} takes this goal, with its own model.", "dim")
+            )
         elif settings.model:
             kg.workspace.models(None)  # so that a misspelt name leaves no goal behind
         goal = kg.submit(

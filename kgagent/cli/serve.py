@@ -18,7 +18,7 @@ def serve(settings: Settings) -> None:
 
 def announce(url: str, settings: Settings, model: str) -> None:
     say(
-        f"kgagent is serving {settings.data} at {url}\n"
+        f"kgagent is serving {settings.store_name} at {url}\n"
         f"  SPARQL       {url}/sparql\n"
         f"  Data only    {url}/data/sparql\n"
         f"  Graph store  {url}/store\n"

@@ -42,5 +42,8 @@ def age(duration: float) -> str:
 
 def command_line(settings: Settings, *words: str) -> str:
     """Ready to paste: it names the data folder unless that is the one found anyway."""
-    data = () if settings.data == read_settings({}).data else ("--data", str(settings.data))
+    usual = read_settings({})
+    data = () if settings.data == usual.data else ("--data", str(settings.data))
+    if settings.store and settings.store != usual.store:
+        data = ("--store", settings.store_name)
     return shlex.join(("kgagent", *words, *data))

@@ -21,7 +21,6 @@ from kgagent.agent.result import PlanResult
 from kgagent.agent.session import Session
 from kgagent.errors import BadInput, NotFound, Refused, StoreUnavailable, TimedOut
 from kgagent.history import prompts, runs
-from kgagent.history.catalogue import HISTORY_TERMS
 from kgagent.history.journal import steps_of
 from kgagent.history.rdf import resource, term
 from kgagent.history.records import Completion, RunRecord, Status
@@ -31,12 +30,12 @@ from kgagent.runtime import loading, mcp_client, requests, temporal
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
+from kgagent.runtime.opening import Source, open_store
 from kgagent.runtime.reviews import Reviews
 from kgagent.runtime.settings import Settings, read_settings
 from kgagent.runtime.workers import Workers
-from kgagent.store.base import Load, Options, Progress, Query, Store, Update
-from kgagent.store.folder import FolderStore, is_locked, try_lock
-from kgagent.store.local import LocalStore
+from kgagent.store.base import Load, Progress, Query, Update
+from kgagent.store.folder import try_lock
 from kgagent.terms import IRI, principal_iri, to_term
 from kgagent.tools.knowledge import ToolOptions
 from kgagent.tools.rows import to_python
@@ -46,8 +45,8 @@ NO_SERVER_S = 5  # how long `wait` gives a server to appear
 NO_SERVER = "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
 
 
-def open(source: str | os.PathLike[str] | ox.Store | None = None, **settings: Any) -> "KnowledgeGraph":
-    """Open a data folder, a pyoxigraph store or, with nothing, a store in memory. Keywords are settings.
+def open(source: Source = None, **settings: Any) -> "KnowledgeGraph":
+    """Open a data folder, a URL, a pyoxigraph store or, with nothing, memory. Keywords are settings.
 
     Until it is closed, runs and calls are recorded here. Opening never starts a goal.
     """
@@ -57,15 +56,13 @@ def open(source: str | os.PathLike[str] | ox.Store | None = None, **settings: An
 
 
 class KnowledgeGraph(Changing):
-    def __init__(self, source: str | os.PathLike[str] | ox.Store | None, settings: Settings) -> None:
-        if isinstance(source, str) and "://" in source:
-            raise BadInput("A store at a URL is not supported yet; open a data folder or a pyoxigraph.Store.")
+    def __init__(self, source: Source, settings: Settings) -> None:
         self.settings = settings
-        self.folder = None if source is None or isinstance(source, ox.Store) else Path(source).expanduser()
         self._models = Models(settings)
         self._workers: Workers | None = None
         with ExitStack() as cleanup:
-            self.store = _store(self.folder or source, settings)
+            self.opened = opened = open_store(source, settings)
+            self.store, self.folder = opened.store, opened.folder
             cleanup.callback(self.store.close)
             servers = mcp_client.connect(settings, self.wake_goals)
             self.workspace: workspaces.Workspace = mcp_client.ConnectedWorkspace(
@@ -73,17 +70,18 @@ class KnowledgeGraph(Changing):
             )
             cleanup.callback(self.workspace.close)
             self.events = self.workspace.events
-            self.workspace.catalogue.install_ontology()
+            if not opened.is_kgagent:
+                self.workspace.catalogue.install_ontology()
             if settings.capabilities:
                 loading.load_capabilities(self.workspace, settings.capabilities)
             self._intake = Intake(self.workspace, settings)
-            self._intake.open(others_write=isinstance(source, ox.Store))
+            self._intake.open(others_write=opened.others_write)
             cleanup.callback(self._intake.close)
             self.reviews = Reviews(self.workspace)
-            self.reviews.open(others_write=isinstance(source, ox.Store))
+            self.reviews.open(others_write=opened.others_write)
             cleanup.callback(self.reviews.close)
             self._cleanup = cleanup.pop_all()
-        if self.folder:
+        if self.folder or opened.url:
             atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -200,11 +198,12 @@ class KnowledgeGraph(Changing):
         """Run goals, or `only` those named, on background threads until this is closed. This spends money."""
         if self._workers:
             raise Refused("This store is already taking goals.")
+        if self.opened.is_kgagent:
+            raise Refused(f"The kgagent at {self.opened.url} takes its own goals; submit them and wait.")
         if self.folder and only is None:
             if not (lock := try_lock(self.folder, "server")):
-                raise Refused(
-                    f"Another server is using the data folder {self.folder}; stop it, or choose another."
-                )
+                place = self.opened.url or f"the data folder {self.folder}"
+                raise Refused(f"Another server is using {place}; stop it, or choose another.")
             self._cleanup.callback(lock.close)
         loading.load_once(self.store, self.settings.load if only is None else ())
         self._equip(llm)
@@ -238,7 +237,7 @@ class KnowledgeGraph(Changing):
     @property
     def is_served(self) -> bool:
         """Whether this process or another one is taking goals from the store."""
-        return bool(self._workers or (self.folder and is_locked(self.folder, "server")))
+        return bool(self._workers) or self.opened.is_served
 
     @property
     def daily_cap(self) -> Budget | None:
@@ -296,13 +295,6 @@ class KnowledgeGraph(Changing):
 
     def events_so_far(self, run: str) -> list[events.Event]:
         return events.recorded(self.store, runs.read_run(self.store, run))
-
-
-def _store(source: Any, settings: Settings) -> Store:
-    options = Options(
-        settings.query_timeout, settings.memory_mb, settings.union, settings.allow_hosts, HISTORY_TERMS
-    )
-    return FolderStore(source, options) if isinstance(source, Path) else LocalStore(source, options)
 
 
 def _tool_options(settings: Settings) -> ToolOptions:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -17,9 +18,16 @@ def _setting(default: Any, help: str, **bounds: float) -> Any:
     return field(default=default, metadata={"help": help, **bounds})
 
 
+def _secret(help: str) -> Any:
+    return field(default=None, repr=False, metadata={"help": help})
+
+
 @dataclass(frozen=True)
 class Settings:
     data: Path = _setting(Path("kgagent-data"), "The data folder.")
+    store: str | None = _secret("The URL of a SPARQL endpoint or a kgagent, to use in place of the folder.")
+    store_update: str | None = _secret("That store's URL for updates, if it has one of its own.")
+    store_token: str | None = _secret("A bearer token for that store.")
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: int = _setting(8000, "The port to listen on.", ge=0, le=65535)
     model: str | None = _setting(None, "The model for goals, as PROVIDER:NAME.")
@@ -51,6 +59,11 @@ class Settings:
     max_wall_time: float = _setting(600.0, "A goal's limit in seconds, unless it has its own.", gt=0)
     daily_cost_usd: float = _setting(10, "What all goals together may spend in a UTC day.", ge=0)
     daily_tokens: int = _setting(5_000_000, "The same in tokens, for models with no known price.", ge=0)
+
+    @property
+    def store_name(self) -> str:
+        """The store or the data folder, as messages name it: never with credentials."""
+        return re.sub(r"(?<=//).*@|[?#].*", "", self.store) if self.store else str(self.data)
 
 
 def read_settings(given: Mapping[str, Any]) -> Settings:

@@ -44,12 +44,13 @@ class KGAgent:
         with ExitStack() as cleanup:
             kg = self._kg
             if kg is None:
-                kg = open_graph(settings.data, **vars(settings))
+                kg = open_graph(None if settings.store else settings.data, **vars(settings))
                 cleanup.callback(kg.close)
             site = Site(kg, settings)
             cleanup.callback(site.closing.set)
             app.register_blueprint(site.blueprint(), url_prefix=self._url_prefix)
-            kg.serve_goals(self._llm)
+            if not kg.opened.is_kgagent:
+                kg.serve_goals(self._llm)
             self._cleanup.push(cleanup.pop_all())
         app.extensions["kgagent"] = site
         self._sites.append(site)

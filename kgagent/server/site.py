@@ -20,8 +20,10 @@ from kgagent.server.graph_store import graph_store
 from kgagent.server.mcp import mcp
 from kgagent.server.metrics import Metrics
 from kgagent.server.outgoing import empty_response, error_response, rdf_response
+from kgagent.server.peers import Peers
 from kgagent.server.sparql import sparql
 from kgagent.store.base import View
+from kgagent.store.remote import messages
 
 _READ = ("GET", "HEAD")
 _METHODS = (*_READ, "POST", "PUT", "DELETE", "PATCH", "OPTIONS")
@@ -46,9 +48,10 @@ class Site:
     def __init__(self, kg: KnowledgeGraph, settings: Settings) -> None:
         self.kg = kg
         self.closing = threading.Event()
-        self._access = Access(settings, kg.folder)
+        self._access = Access(settings, settings.data.expanduser() if kg.opened.url else kg.folder)
         self._metrics = Metrics(kg.store, settings)
         requests, subscribers = threading.Semaphore(limits.REQUESTS), threading.Semaphore(limits.SUBSCRIBERS)
+        peers = Peers(kg, self.closing)
         self._routes = {
             "/sparql": Route(partial(sparql, kg.store, View.ALL), (*_READ, "POST"), requests),
             "/data/sparql": Route(partial(sparql, kg.store, View.DATA), (*_READ, "POST"), requests),
@@ -57,6 +60,8 @@ class Site:
             "/metrics": Route(self._metrics.respond, _READ, requests),
             "/events": Route(partial(events, kg, self._still_welcome), ("GET",), subscribers),
             "/mcp": Route(partial(mcp, kg, self.closing), ("POST",), subscribers),  # its calls may wait long
+            messages.PATH: Route(peers.respond, ("POST",), requests),
+            messages.NEWS_PATH: Route(peers.news, ("POST",), subscribers),
         }
 
     def blueprint(self) -> Blueprint:

@@ -34,13 +34,7 @@ def spooled(request: Request, kg: KnowledgeGraph, base_iri: str) -> Iterator[Upl
             f"An upload needs the Content-Type multipart/form-data or one of {offered}."
         )
     pieces = incoming.body(request, limits.UPLOAD_BYTES, "split it, or use `kgagent load`")
-    # The system's temporary folder is often kept in memory, and nobody clears it after a kill.
-    parent = kg.folder.absolute() / RUN / "uploads" if kg.folder else None
-    with _disk():
-        if parent:
-            parent.mkdir(mode=0o700, exist_ok=True)
-        directory = tempfile.TemporaryDirectory(dir=parent)
-    with directory as name:
+    with _directory(kg) as name:
         with _disk():
             upload: Upload = Path(name, "upload"), media_type
             if is_form:
@@ -54,6 +48,25 @@ def spooled(request: Request, kg: KnowledgeGraph, base_iri: str) -> Iterator[Upl
                 with upload[0].open("wb") as file:
                     file.writelines(pieces)
         yield upload
+
+
+@contextmanager
+def saved(pieces: Iterator[bytes], name: str, kg: KnowledgeGraph) -> Iterator[Path]:
+    """As a file of that name, since its extension may be all that says its format."""
+    with _directory(kg) as directory:
+        path = Path(directory, secure_filename(f"upload-{name[-100:]}"))
+        with _disk(), path.open("wb") as file:
+            file.writelines(pieces)
+        yield path
+
+
+def _directory(kg: KnowledgeGraph) -> "tempfile.TemporaryDirectory[str]":
+    # The system's temporary folder is often kept in memory, and nobody clears it after a kill.
+    parent = kg.folder.absolute() / RUN / "uploads" if kg.folder else None
+    with _disk():
+        if parent:
+            parent.mkdir(mode=0o700, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=parent)
 
 
 @contextmanager

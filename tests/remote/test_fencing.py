@@ -9,12 +9,18 @@ from kgagent.errors import Superseded
 from kgagent.store.base import Commit, Until
 from kgagent.store.folder import FolderStore
 from kgagent.store.local import LocalStore
+from kgagent.store.remote import RemoteStore
 from tests.support.stores import iri, rows
 
 
-@pytest.fixture(params=["local", "folder"])
+@pytest.fixture(params=["local", "folder", "kgagent"])
 def store(request, tmp_path):
-    with closing(LocalStore() if request.param == "local" else FolderStore(tmp_path / "data")) as store:
+    if request.param == "kgagent":
+        peer = request.getfixturevalue("peer")
+        store = RemoteStore(peer.url, token=peer.tokens["admin"])
+    else:
+        store = LocalStore() if request.param == "local" else FolderStore(tmp_path / "data")
+    with closing(store):
         yield store
 
 

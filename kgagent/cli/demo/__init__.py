@@ -25,8 +25,10 @@ def demo(settings: Settings, given: list[str]) -> None:
     from kgagent.llm import LLMClient
     from kgagent.server.serve import serve
 
+    if "store" in given:
+        raise Refused("The demo adds triples of its own, so it runs on a data folder; leave out --store.")
     taken = (*given, *(MODEL if "model" in given else ()))
-    settings = Settings(load=(GRAPH,), **{name: getattr(settings, name) for name in taken})
+    settings = Settings(load=(GRAPH,), store="", **{name: getattr(settings, name) for name in taken})
     with ExitStack() as stack:
         if "data" in given:
             _check_spare(settings)

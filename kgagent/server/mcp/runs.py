@@ -20,7 +20,6 @@ from kgagent.history.records import Invocation, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.server.access import Caller
-from kgagent.store.folder import is_locked
 
 USUAL_WAIT_S = 25  # clients commonly give up on a call after a minute
 Seconds = Annotated[float, Field(ge=0, le=55)]
@@ -36,7 +35,7 @@ class OwnGoals:
     def take(self, goal: str, needs_model: bool) -> None:
         kg = self._kg
         with self._lock:
-            if goal in self._goals or (kg.folder and is_locked(kg.folder, "server")):
+            if goal in self._goals or kg.opened.is_served:
                 return
             if needs_model:
                 kg.workspace.models(None)  # raises, so that no goal is left behind to spend money later

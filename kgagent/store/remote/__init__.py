@@ -1,0 +1,118 @@
+"""The store at a URL: another kgagent, or any SPARQL 1.1 endpoint."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from kgagent.errors import KGAgentError, Refused
+from kgagent.store.base import (
+    Answer,
+    Change,
+    Commit,
+    GraphName,
+    Load,
+    Options,
+    Progress,
+    Query,
+    Until,
+    Update,
+    View,
+    Watcher,
+    patience_for,
+)
+from kgagent.store.process.watchers import Watchers
+from kgagent.store.remote.line import Line
+from kgagent.store.remote.link import Link, parse_url
+from kgagent.store.remote.peer import Peer, greet
+
+T = TypeVar("T")
+
+_DEFAULTS = Options()
+_RETRY_S = 0.5
+
+
+class RemoteStore:
+    """A `Store` over HTTP. Runs' requests wait through an outage; users' own fail at once."""
+
+    def __init__(
+        self,
+        url: str,
+        options: Options = _DEFAULTS,
+        *,
+        update_url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._watchers = Watchers()
+        with ExitStack() as cleanup:
+            self._link = Link(parse_url(url), token)
+            cleanup.callback(self._link.close)
+            self._way = self._find_way(options, update_url, token, cleanup)
+            self._line = Line(self._way.send)
+            cleanup.callback(self._line.close)
+            self._cleanup = cleanup.pop_all()
+        #: Its URL without any secret.
+        self.name = self._link.name
+        self.is_kgagent = self.serialises_writes = isinstance(self._way, Peer)
+        self.is_holder = not self.is_kgagent
+        #: Where this machine's processes keep their locks on it. A kgagent keeps its own.
+        self.folder: Path | None = None
+        threading.Thread(target=self._follow, name="kgagent-news", daemon=True).start()
+
+    @property
+    def why_no_history(self) -> str | None:
+        """Why these credentials cannot record runs, if they cannot."""
+        return self._way.why_no_history
+
+    def query(self, query: Query) -> Answer:
+        return self._read(query.view, lambda: self._way.query(query))
+
+    def dump(self, media_type: str, graph: GraphName | None = None, view: View = View.DATA) -> Answer:
+        return self._read(view, lambda: self._way.dump(media_type, graph, view))
+
+    def update(self, update: Update) -> Change:
+        self._line.catch_up()
+        return self._way.update(update)
+
+    def load(self, load: Load, progress: Progress | None = None) -> Change:
+        self._line.catch_up()
+        return self._way.load(load, progress)
+
+    def commit(self, commit: Commit, until: Until = Until.APPLIED) -> None:
+        if commit.add or commit.remove:
+            self._line.catch_up()
+            self._way.change_by_commit(commit)
+        elif self.why_no_history:
+            raise Refused(self.why_no_history)
+        else:
+            self._line.commit(commit, patience_for(commit, until))
+
+    def last_change(self) -> Change:
+        return self._way.last_change()
+
+    def watch(self, watcher: Watcher) -> None:
+        self._watchers.listening.append(watcher)
+
+    def close(self) -> None:
+        self._watchers.listening.clear()
+        self._cleanup.close()
+
+    def _find_way(
+        self, options: Options, update_url: str | None, token: str | None, cleanup: ExitStack
+    ) -> Peer:
+        if not update_url and (greeting := greet(self._link)):
+            return Peer(self._link, options, self._watchers, greeting)
+        raise Refused(f"{self._link.name} is not a kgagent server; give the URL at which one serves.")
+
+    def _read(self, view: View, read: Callable[[], T]) -> T:
+        if view in (View.ALL, View.OWN):
+            self._line.catch_up()
+        return self._link.patiently(read) if view in (View.OWN, View.MERGED) else read()
+
+    def _follow(self) -> None:
+        while not self._link.closing.is_set():
+            try:
+                self._way.follow()
+            except KGAgentError:  # the next caller hears of it
+                self._link.closing.wait(_RETRY_S)
