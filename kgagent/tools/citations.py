@@ -71,7 +71,7 @@ def _named_in(text: str, facts: dict[str, Facts]) -> set[str]:
     sizes = sorted({len(words) for words in owners if 0 < len(words) <= _LONGEST_NAME}, reverse=True)
     words, named, covered = name_of(text).words, set(), 0
     for start in range(len(words)):  # "Data Services" does not also name "Services"
-        phrase = next((one for size in sizes if (one := words[start : start + size]) in owners), ())
+        phrase = next(filter(owners.__contains__, (words[start : start + size] for size in sizes)), ())
         if phrase and start + len(phrase) > covered:
             named |= owners[phrase]
             covered = start + len(phrase)

@@ -33,7 +33,8 @@ class Lookup:
     text: str
     looseness: int  # 0: whole words; 1: also their beginnings, and one typo; 2: two typos
     limit: int
-    among: Collection[str] | None = None
+    among: Collection[str] | None
+    wait_s: float  # for an index to catch up
 
 
 @dataclass

@@ -67,10 +67,7 @@ class GraphView:
         return Source(
             knowledge.names,
             lambda query: read(self._ask(query), None),
-            # The rest of the time is for checking what is found.
-            lambda source, lookup: knowledge.index.find(
-                lookup, self.graphs, source.seconds_left - min(seconds, options.timeout_s) / 4
-            ),
+            lambda _, lookup: knowledge.index.find(lookup, self.graphs),
             self.touch,
             deadline,
         )

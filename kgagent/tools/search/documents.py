@@ -11,7 +11,7 @@ import tantivy
 from tantivy import Occur
 from tantivy import Query as Q
 
-from kgagent.tools.search.words import name_of, stem, typos_allowed
+from kgagent.tools.search.words import name_of, place_root, singular, stem, typos_allowed
 from kgagent.tools.source import Candidates, Lookup
 
 #: Raise it with any change to the documents or their words, and stored indexes are built again.
@@ -98,8 +98,10 @@ def _near(word: str, looseness: int) -> list[Q]:
     ways = [(word, typos, False) for typos in range(1, min(looseness, typos_allowed(word)) + 1)]
     if len(word) >= 3:
         ways.append((word, 0, True))
-    if (root := stem(word)) != word and typos_allowed(root):  # a typo in a plural
-        ways.append((root, 1, False))
+    if (one := singular(word)) != word and typos_allowed(one):
+        ways.append((one, 1, False))
+    if root := place_root(word):
+        ways.append((root, 0, True))
     return [
         Q.const_score_query(Q.fuzzy_term_query(SCHEMA, "spelling", text, typos, prefix=is_start), _TYPO_SCORE)
         for text, typos, is_start in ways

@@ -16,6 +16,7 @@ MAX_WORDS = 24
 
 _CANDIDATES = (45, 450, 4_500)  # more are taken only while the earlier ones turn out hidden or gone
 _WORST_SHARE = 0.45  # of the best hit's score
+_WAITING_SHARE = 0.75  # of the time limit; the rest is for checking what is found
 _FIRST_PAGE = 5
 _NEAR = 3
 
@@ -33,7 +34,9 @@ class Search:
 
     def gather(self, looseness: int, wanted: int) -> None:
         for limit in _CANDIDATES:
-            found = self.source.lookup(self.source, Lookup(self.query.text, looseness, limit, self._members))
+            wait_s = 0 if self.is_behind else self.source.seconds_left * _WAITING_SHARE
+            lookup = Lookup(self.query.text, looseness, limit, self._members, wait_s)
+            found = self.source.lookup(self.source, lookup)
             self.is_behind |= found.is_behind
             fresh = [iri for iri in dict.fromkeys(found.iris) if iri not in self._seen]
             self._seen.update(fresh)

@@ -14,7 +14,6 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import pyoxigraph as ox
 import tantivy
 
 from kgagent.errors import KGAgentError, StoreUnavailable
@@ -22,7 +21,7 @@ from kgagent.store.base import GraphName, Store
 from kgagent.store.folder import try_lock
 from kgagent.tools.changes import Changes
 from kgagent.tools.search import documents
-from kgagent.tools.search.syncing import Sync, graph_term
+from kgagent.tools.search.syncing import Sync, graph_term, written
 from kgagent.tools.source import Candidates, Lookup
 
 log = logging.getLogger("kgagent")
@@ -43,10 +42,10 @@ class Index:
         self._job: Future[None] | None = None
         self._is_closed = False
 
-    def find(self, lookup: Lookup, graphs: tuple[GraphName, ...] | None, wait_s: float) -> Candidates:
-        """If catching up takes over `wait_s`, it goes on, and the candidates are marked as behind."""
-        is_current = self._await(wait_s)
-        names = graphs and [graph_term("" if isinstance(g, ox.DefaultGraph) else str(g)) for g in graphs]
+    def find(self, lookup: Lookup, graphs: tuple[GraphName, ...] | None) -> Candidates:
+        """If catching up outlasts the wait, it goes on, and the candidates are marked as behind."""
+        is_current = self._await(lookup.wait_s)
+        names = None if graphs is None else [graph_term(written(graph)) for graph in graphs]
         index = self._index
         found = documents.find(index.searcher(), lookup, names) if index else Candidates()
         found.is_behind = not is_current
@@ -108,7 +107,7 @@ class Index:
             self._directory.mkdir(exist_ok=True)
         elif self._index and not afresh:
             return self._index
-        index = tantivy.Index(documents.SCHEMA, self._directory and str(self._directory))
+        index = tantivy.Index(documents.SCHEMA, str(self._directory) if self._directory else None)
         index.config_reader("manual")
         return index
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import pyoxigraph as ox
 
 from kgagent.tools.facts import Facts, local_name, naming_rank
-from kgagent.tools.search.words import Name, name_of, stem, typos_allowed
+from kgagent.tools.search.words import Name, name_of, place_root, singular, stem, typos_allowed
 
 #: A word that is matched at least this well is the same word, in some form.
 SAME = 0.9
@@ -34,6 +34,7 @@ class Hit:
 class _Match:
     qualities: list[float]  # for each of the query's words, up to 1
     share: float  # how much of the text those words account for, up to 1
+    is_whole: bool  # none of its words is left over
 
 
 def rank(query: Name, iri: str, facts: Facts, class_names: Iterable[str]) -> Hit | None:
@@ -65,7 +66,7 @@ def _telling_value(query: Name, facts: Facts, label: _Match) -> tuple[str, ox.Li
     telling = []
     for predicate, text in facts.texts:
         match = _match(query, text.value)
-        is_whole_value = match.share >= SAME and naming_rank(predicate) is None and match != label
+        is_whole_value = match.is_whole and naming_rank(predicate) is None and match != label
         if is_whole_value or any(match.qualities[at] > label.qualities[at] for at in query.major):
             telling.append((sum(match.qualities) * match.share, predicate, text))
     return max(telling, key=lambda one: one[:2])[1:] if telling else None
@@ -96,7 +97,8 @@ def _match(query: Name, text: str) -> _Match:
     for j, other in enumerate(name.words):
         if span := query.joins.get(stem(other)):
             pair(span, [j], 1.0)
-    return _Match(asked, sum(found[at] for at in name.major) / len(name.major) if found else 0.0)
+    major = [found[at] for at in name.major] or [0.0]
+    return _Match(asked, sum(major) / len(major), all(major))
 
 
 @lru_cache(maxsize=2**15)
@@ -110,9 +112,14 @@ def _likeness(word: str, other: str) -> float:
     if len(word) == 1 and word.isalpha() and other[0] == word:  # K. Brant
         return 0.3
     allowed = typos_allowed(word)
-    if allowed and (typos := _typos(word, other, allowed)) <= allowed:
-        return (0.75 if typos == 1 else 0.5) * (1 if word.isalpha() else 0.7)
-    return 0.6 if typos_allowed(stem(word)) and _typos(stem(word), other, 1) <= 1 else 0.0
+    typos = _typos(word, other, allowed)
+    if allowed and typos == 1:
+        return 0.75 if word.isalpha() else 0.5
+    if (one := singular(word)) != word and typos_allowed(one) and _typos(one, other, 1) <= 1:
+        return 0.7
+    if (root := place_root(word)) and other.startswith(root) and len(root) < len(other) <= len(word) + 1:
+        return 0.6
+    return 0.5 if typos <= allowed else 0.0
 
 
 def _typos(a: str, b: str, most: int) -> int:

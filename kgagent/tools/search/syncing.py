@@ -62,8 +62,7 @@ class Sync:
     def _follow(self, quads: list[ox.Quad]) -> None:
         subjects = set()
         for quad in quads:
-            graph = "" if isinstance(quad.graph_name, ox.DefaultGraph) else str(quad.graph_name)
-            self._add_mentions([str(quad.subject), str(quad.predicate), str(quad.object), graph])
+            self._add_mentions([written(term) for term in (*quad.triple, quad.graph_name)])
             if isinstance(quad.object, ox.Literal) and isinstance(quad.subject, ox.NamedNode):
                 subjects.add(quad.subject.value)
         if subjects:
@@ -124,8 +123,15 @@ class Sync:
                 yield line.decode().rstrip("\n").split("\t")
 
 
-def graph_term(written: str) -> str:
-    return written or "DEFAULT"
+def written(term: object) -> str:
+    """As it is in a `Row`."""
+    if isinstance(term, ox.Triple):
+        return f"<<( {term} )>>"
+    return "" if isinstance(term, ox.DefaultGraph) else str(term)
+
+
+def graph_term(graph: str) -> str:
+    return graph or "DEFAULT"
 
 
 @lru_cache(maxsize=4096)

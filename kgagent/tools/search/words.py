@@ -12,10 +12,12 @@ _MINOR = frozenset(
     "dr frau herr madam miss mme mr mrs ms mx prof sir".split()
 )
 _IRREGULAR = {"people": "person", "men": "man", "women": "woman", "children": "child", "indices": "index"}
+_SHORTER = {"USA": "US"}  # graphs leave out "of America"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, in which each character is a word
 _RUN = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{1,60}}")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
+_OF_A_PLACE = re.compile("([a-z]{3,}?)(?:ish|ese|i?an)")
 _ACRONYM = re.compile(r"\b([A-Z]{2,6})s?\b")
 
 
@@ -51,7 +53,10 @@ class Name:
     @cached_property
     def acronyms(self) -> dict[str, str]:
         """For each word that was written in capitals, the initials that it may stand for."""
-        return {found[0].lower(): found[1].lower() for found in _ACRONYM.finditer(self.text)}
+        return {
+            found[0].lower(): _SHORTER.get(found[1], found[1]).lower()
+            for found in _ACRONYM.finditer(self.text)
+        }
 
 
 def name_of(text: str) -> Name:
@@ -74,6 +79,17 @@ def name_of(text: str) -> Name:
 @lru_cache(maxsize=2**16)
 def stem(word: str) -> str:
     return "".join(_analyzer("english")(_IRREGULAR.get(word, word))) if word.isalpha() else word
+
+
+def singular(word: str) -> str:
+    """A guess that, unlike a stem, survives a typo."""
+    return word.removesuffix("s")
+
+
+def place_root(word: str) -> str | None:
+    """How the place may begin that an adjective such as Polish, Chinese or Italian comes from."""
+    found = _OF_A_PLACE.fullmatch(word)
+    return found[1][: max(3, len(found[1]) - 1)] if found else None
 
 
 def typos_allowed(word: str) -> int:
