@@ -11,6 +11,7 @@ from tests.support.providers import ModelServer
 from tests.support.server import Server, eventually
 
 GOALS = 10_000 if os.environ.get("KGAGENT_TEST_LONG") else 200
+PATIENCE_S = 60 + GOALS / 20
 FEW_PLACES = "from kgagent.server import limits; limits.REQUESTS, limits.TURN_WAIT_S = 4, 0.5"
 
 
@@ -52,6 +53,7 @@ def test_runs_go_on_through_overload_and_clients_that_leave_mid_answer_free_thei
     assert set(finished(server)) == {"Succeeded"}
 
 
+@pytest.mark.timeout(3 * PATIENCE_S)
 def test_the_daily_cap_holds_under_many_goals_from_one_update_and_across_a_restart(tmp_path):
     numbers = " ".join(map(str, range(GOALS)))
     flood = f"""INSERT {{ ?goal a trails:Goal ; trails:goalText "Hello." }}
@@ -63,13 +65,13 @@ def test_the_daily_cap_holds_under_many_goals_from_one_update_and_across_a_resta
         model = {"model": provider.model, "model_url": provider.url, "model_price": "0,10000"}
         with Server(tmp_path / "data", daily_cost_usd=1, **model) as server:
             server.update(flood)
-            eventually(lambda: server.select(explained) == [{"n": str(GOALS)}], 110)
+            eventually(lambda: server.select(explained) == [{"n": str(GOALS)}], PATIENCE_S)
             assert len(provider.bodies) == 20
             server.kill()
             server.start()
             server.update(goals(["late"]))
             late = "SELECT ?why { ?run trails:goal <urn:goal:late> ; trails:reason ?why }"
-            assert "daily spending cap of $1 " in server.wait_for(late, 110)[0]["why"]
+            assert "daily spending cap of $1 " in server.wait_for(late, PATIENCE_S)[0]["why"]
             figures = metrics(server)
             assert statuses(server)["Succeeded"] == len(provider.bodies) == 20
     assert figures["daily_spent_usd"] == figures["daily_cap_usd"] == figures["cost_usd"] == 1

@@ -22,6 +22,8 @@ from kgagent.vocabulary import HISTORY
 from tests.support.histories import FIND, add_books, calling, declare_tools, model, record_every_path, reply
 from tests.support.scripts import count
 
+ENDED = "?run a trails:Run ; prov:endedAtTime ?end ."
+
 
 def history(kg):
     return b"".join(kg.store.dump("application/n-triples", ox.NamedNode(HISTORY), View.OWN).chunks).decode()
@@ -55,27 +57,30 @@ def tomorrow(monkeypatch):
     return lambda: monkeypatch.setattr(needs, "now", lambda: now() + timedelta(days=1))
 
 
-def test_pruning_everything_leaves_only_unfinished_runs_and_the_stubs_of_goals(kg, tomorrow, monkeypatch):
+def test_pruning_everything_leaves_only_runs_that_are_needed_and_stubs(kg, tomorrow, monkeypatch):
     monkeypatch.setattr(pruning, "SUBJECTS_PER_COMMIT", 2)
     runs = record_every_path(kg)
     waiting, spent = readable(kg, runs["waiting"]), spent_on_day(kg.store, now().date())
-    total, steps = count(kg, "?run a trails:Run"), count(kg, "?step trails:run ?run")
+    ended, steps = count(kg, ENDED), count(kg, "?step trails:run ?run")
     foreseen = prune(kg.store, before=now(), dry_run=True)
     assert count(kg, "?step trails:run ?run") == steps
 
     assert prune(kg.store, before=now()) == foreseen
-    assert (foreseen.runs, foreseen.messages, foreseen.kept) == (total - 3, 7, {})
+    assert foreseen.kept == {"with changes that wait for review": 1}
+    assert (foreseen.runs, foreseen.messages) == (ended - 1, 7)
     assert spent_on_day(kg.store, now().date()) == spent != (0, 0)
     assert_whole(kg)
 
     tomorrow()
+    add_books(kg)
     assert prune(kg.store, before=now()).runs == 0
-    assert count(kg, "?run a trails:Run") == 3 + 5
-    assert count(kg, "?part trails:run|trails:inRun ?run . ?run prov:endedAtTime ?end") == 0
+    not_goals = kg.query(f"SELECT ?run {{ {ENDED} FILTER NOT EXISTS {{ ?run trails:queuedAt ?time }} }}")
+    with_parts = kg.query(f"SELECT DISTINCT ?run {{ {ENDED} ?part trails:run|trails:inRun ?run }}")
+    assert list(not_goals) == list(with_parts) == [{"run": runs["proposed"]}]
     assert count(kg, "?x a trails:PlanStep ; trails:position ?n") == count(kg, "?x a trails:Critique") == 0
     assert readable(kg, runs["waiting"]) == waiting
     assert not any(text in history(kg) for text in ("Be brief.", "topic", "Too short.", "Blank.", "A blurb."))
-    assert list(pruning.ended_runs(kg.store, pruning.Scope(now(), None))) == []
+    assert list(pruning.ended_runs(kg.store, pruning.Scope(now(), None))) == [runs["proposed"]]
 
 
 def test_forks_keep_the_steps_that_they_share_and_no_others(kg, books):
