@@ -195,6 +195,8 @@ class _Link:
             try:
                 return await asyncio.wrap_future(task)
             except asyncio.CancelledError:
+                if (own := asyncio.current_task()) and own.cancelling():  # its caller has timed out
+                    raise
                 raise CapabilityError(f"the graph was closed during this call, {UNKNOWN}") from None
 
         try:
