@@ -5,12 +5,16 @@ import os
 import queue
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from kgagent.errors import BadInput
 from kgagent.history.records import RunRecord
 from kgagent.store.base import Store
 from kgagent.tracing import NEEDS_EXTRA, has_extra
+
+if TYPE_CHECKING:
+    import httpx
 
 log = logging.getLogger("kgagent")
 
@@ -63,24 +67,31 @@ class Exporter:
 
         from kgagent.tracing.export import otlp_request
 
-        headers = self._headers | {"Content-Type": "application/x-protobuf"}
         with httpx.Client(timeout=TIMEOUT_S) as client:
             while run := self._runs.get():
                 try:
-                    body = otlp_request(self._store, run, content=self._content).SerializeToString()
-                    for wait_s in (*RETRY_AFTER_S, None):
-                        try:
-                            status = client.post(self._url, content=body, headers=headers).status_code
-                        except httpx.TransportError:
-                            status = None
-                        if status not in (None, *_PASSING) or wait_s is None or self._closing.wait(wait_s):
-                            break
-                    if status and status < 300:
-                        self._is_failing = False
-                    else:
-                        self._warn(f"it answered {status}" if status else "it cannot be reached")
+                    request = otlp_request(self._store, run, content=self._content)
+                    status = self._post(client, request.SerializeToString())
                 except Exception as error:  # its text could hold a header
                     self._warn(f"sending failed with {type(error).__name__}")
+                    continue
+                if status and status < 300:
+                    self._is_failing = False
+                else:
+                    self._warn(f"it answered {status}" if status else "it cannot be reached")
+
+    def _post(self, client: "httpx.Client", body: bytes) -> int | None:
+        """The last attempt's status; None if it got no answer."""
+        import httpx
+
+        headers = self._headers | {"Content-Type": "application/x-protobuf"}
+        waits = list(RETRY_AFTER_S)
+        while True:
+            status = None
+            with suppress(httpx.TransportError):
+                status = client.post(self._url, content=body, headers=headers).status_code
+            if status not in (None, *_PASSING) or not waits or self._closing.wait(waits.pop(0)):
+                return status
 
     def _warn(self, why: str) -> None:
         if not self._is_failing:

@@ -21,7 +21,13 @@ _OPERATIONS = {
 }
 _OPENINFERENCE = {"LLM": Kind.LLM, "EMBEDDING": Kind.LLM, "AGENT": Kind.AGENT, "TOOL": Kind.TOOL}
 _NAMES = {Kind.TOOL: ("gen_ai.tool.name", "tool.name"), Kind.AGENT: ("gen_ai.agent.name", "agent.name")}
-_MODEL = ("gen_ai.response.model", "llm.model_name", "embedding.model_name", "gen_ai.request.model")
+_MODEL = (
+    "gen_ai.response.model",
+    "llm.response.model_name",
+    "llm.model_name",
+    "embedding.model_name",
+    "gen_ai.request.model",
+)
 _TOKENS = (  # in the order of Usage's fields
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),

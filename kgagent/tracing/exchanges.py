@@ -1,6 +1,6 @@
 """A model call that other code made: its messages and tools in any of the usual spellings, as ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -14,7 +14,9 @@ from kgagent.tracing.values import as_json, as_name, as_text, parsed
 
 T = TypeVar("T")
 
-_ROLES = {"system": "system", "developer": "system", "assistant": "assistant", "model": "assistant"}
+_ROLES = {"system": "system", "developer": "system"} | dict.fromkeys(
+    ("assistant", "model", "ai"), "assistant"
+)
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,12 @@ class Exchange:
     max_tokens: Any = None
     temperature: float | None = None
 
-    def prompt(self) -> tuple[Prompt, str]:
+    def prompt(self, name: Callable[[Message], str] = message_iri) -> tuple[Prompt, str]:
         """With the IRIs of all its messages, and the N-Triples of its tools."""
         tools, facts = toolset(self.tools) if self.tools else (None, "")
         # The mock's layout shows messages as they are; a provider's would tidy them into what was not sent.
         model = {"provider": "mock", "model": self.reply.model, "traced": self.provider}
-        parts = list(map(message_iri, self.messages))
+        parts = list(map(name, self.messages))
         return Prompt(None, parts, tools, model, self.max_tokens, self.temperature), facts
 
 
@@ -79,7 +81,7 @@ def _split(given: dict[str, Any]) -> Iterator[Message]:
         else:
             others.append(part)
     if texts or calls or others:
-        role = _ROLES.get(as_text(given["role"]), "user")
+        role = _ROLES.get(as_text(given["role"]).lower(), "user")
         text = as_text("\n".join(texts), MAX_OUTPUT_CHARS)
         yield Message(role, text, tuple(calls), native=as_json(others) if others else "")
 

@@ -10,7 +10,7 @@ from kgagent.errors import StoreUnavailable
 from kgagent.history import received, traced
 from kgagent.history.received import Receipt, Span
 from kgagent.history.runs import run_iri
-from kgagent.history.texts import describe_message
+from kgagent.history.texts import describe_message, message_iri
 from kgagent.messages import Message
 from kgagent.store.base import Commit, Until
 from kgagent.tracing.layout import PlacedRun, PlacedStep, lay_out
@@ -30,6 +30,14 @@ class Batch:
     toolsets: dict[str, str] = field(default_factory=dict)  # N-Triples by IRI
     rejected: int = 0
     why: str = ""
+    _iris: dict[Message, str] = field(default_factory=dict)
+
+    def name(self, message: Message) -> str:
+        """Keeps a message, and gives its IRI. Each prompt of a loop repeats those of the one before."""
+        if not (iri := self._iris.get(message)):
+            iri = self._iris[message] = message_iri(message)
+            self.messages[iri] = message
+        return iri
 
     def reject(self, count: int, why: str) -> None:
         self.rejected, self.why = self.rejected + count, self.why or why

@@ -105,11 +105,10 @@ def _span(span: trace_pb2.Span, service: Attributes, batch: Batch) -> Span | Non
         input, output = conventions.step_texts(attributes)
     if kind is Kind.LLM or (kind is Kind.AGENT and conventions.reports_tokens(attributes)):
         exchange = conventions.exchange_of(attributes, name)
-        reply, (prompt, tools) = exchange.reply, exchange.prompt()
+        reply, (prompt, tools) = exchange.reply, exchange.prompt(batch.name)
         if any(_size(one.calls) > 2 * MAX_CHARS for one in (reply.message, *exchange.messages)):
             batch.reject(1, f"The tool calls of one message may have {2 * MAX_CHARS:,} characters.")
             return None
-        batch.messages |= zip(prompt.parts, exchange.messages, strict=True)
         if prompt.toolset:
             batch.toolsets[prompt.toolset] = tools
     call_id = conventions.call_id_of(attributes)

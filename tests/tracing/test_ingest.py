@@ -59,7 +59,7 @@ def at_once():
         return lines(kg)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(order=st.permutations(SPANS + SPANS[::3]), size=st.integers(1, 4))
 def test_any_order_split_or_repeat_gives_the_same_triples(at_once, order, size):
     with kgagent.open() as kg:

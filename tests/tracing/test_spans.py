@@ -14,6 +14,7 @@ from kgagent.history.traced import require_native
 from kgagent.llm import LLMClient
 from kgagent.tools.rows import to_python
 from tests.support.providers import Fault, ModelServer
+from tests.support.server import eventually
 from tests.support.traces import assert_conforms, outline, top_runs
 
 
@@ -199,3 +200,11 @@ def test_a_closed_store_breaks_no_loop_and_is_reported_once(tmp_path, caplog):
     with kgagent.trace("second", ctx=ctx), kgagent.span("plain"):
         pass
     assert ["Tracing could not record" in record.message for record in caplog.records] == [True]
+
+
+def test_cancelling_a_trace_closes_its_record_and_not_its_loop(kg):
+    with kgagent.trace("loop") as run:
+        kg.cancel(run.iri)
+        assert eventually(lambda: kg.run(run.iri).status == "Cancelled", 5)
+    assert kg.run(run.iri).status == "Succeeded"
+    assert_conforms(kg)
