@@ -19,6 +19,7 @@ from kgagent.server.events import events
 from kgagent.server.graph_store import graph_store
 from kgagent.server.mcp import mcp
 from kgagent.server.metrics import Metrics
+from kgagent.server.otlp import traces
 from kgagent.server.outgoing import empty_response, error_response, rdf_response
 from kgagent.server.peers import Peers
 from kgagent.server.sparql import sparql
@@ -56,6 +57,7 @@ class Site:
             "/sparql": Route(partial(sparql, kg.store, View.ALL), (*_READ, "POST"), requests),
             "/data/sparql": Route(partial(sparql, kg.store, View.DATA), (*_READ, "POST"), requests),
             "/store": Route(partial(graph_store, kg), (*_READ, "POST", "PUT", "DELETE"), requests),
+            "/v1/traces": Route(partial(traces, kg), ("POST",), requests),
             "/ontology": Route(_ontology, _READ, requests),
             "/metrics": Route(self._metrics.respond, _READ, requests),
             "/events": Route(partial(events, kg, self._still_welcome), ("GET",), subscribers),
