@@ -1,13 +1,14 @@
-"""Lists across runs: the newest ones, and the calls that wait for approval."""
+"""Lists across runs: the newest ones, a batch's, and the calls that wait for approval."""
 
 from bisect import insort
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
+from kgagent.errors import BadInput
 from kgagent.history import goals, runs
 from kgagent.history.queries import named_queries
-from kgagent.history.rdf import in_history, select, term
+from kgagent.history.rdf import in_history, local_name, resource, select, term
 from kgagent.history.records import RunRecord, Status
 from kgagent.store.base import Store
 from kgagent.store.results import solutions
@@ -22,6 +23,42 @@ class WaitingCall:
     input: str
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far a batch has got."""
+
+    counts: dict[Status, int]  # each goal once, by its current run
+    cost_usd: float | None  # with retries and sub-agents, less the runs under way; None if a price is unknown
+    reason: str | None = None  # why nothing is running
+
+    @property
+    def goals(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def ended(self) -> int:
+        return sum(count for status, count in self.counts.items() if status.is_final)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not (self.counts[Status.QUEUED] or self.counts[Status.RUNNING])
+
+    @property
+    def estimated_cost_usd(self) -> float | None:
+        """For the whole batch, if the goals to come cost what those so far did."""
+        cancelled = self.counts[Status.CANCELLED]
+        if self.cost_usd is None or self.ended == cancelled:
+            return None
+        return self.cost_usd * (self.goals - cancelled) / (self.ended - cancelled)
+
+
+def status_named(name: str | None) -> Status | None:
+    try:
+        return None if name is None else Status(name.capitalize())
+    except ValueError:
+        raise BadInput(f"There is no status {name!r}; the statuses are {', '.join(Status)}.") from None
+
+
 def short_id(iri: str) -> str:
     """A run, or a step of one, without the start that they all share."""
     return iri.removeprefix(runs.PREFIX)
@@ -34,7 +71,9 @@ def step_iri(name: str) -> str | None:
     return iri if iri.startswith(runs.PREFIX) and "/" in iri else None
 
 
-def newest_runs(store: Store, limit: int, status: Status | None = None) -> list[RunRecord]:
+def newest_runs(
+    store: Store, limit: int, status: Status | None = None, batch: str | None = None
+) -> list[RunRecord]:
     """Runs that are no other's child, by when their goal arrived or, with no goal, when they started."""
 
     def newest(pattern: str, count: int, **bindings: Any) -> list[tuple[datetime, str]]:
@@ -43,6 +82,9 @@ def newest_runs(store: Store, limit: int, status: Status | None = None) -> list[
         text = f"SELECT ?time ?run {{ {in_history(pattern)} }} ORDER BY DESC(?time) LIMIT {count:d}"
         return [(datetime.fromisoformat(time), run) for time, run in select(store, text, **bindings)]
 
+    if batch:  # only goals are in batches
+        found = newest("?run trails:batch ?batch ; trails:queuedAt ?time", limit, batch=IRI(batch))
+        return [runs.read_run(store, run) for _, run in found]
     found = newest("?run trails:queuedAt ?time", limit)
     seen: set[str] = set()  # a run that was resumed has several days
 
@@ -78,11 +120,78 @@ def _is_unqueued_root(store: Store, run: str) -> bool:
     return not select(store, f"SELECT ?o {{ {pattern} }}", run=IRI(run))
 
 
+def has_runs(store: Store, batch: str) -> bool:
+    pattern = in_history("?run trails:batch ?batch")
+    return bool(select(store, f"SELECT ?run {{ {pattern} }} LIMIT 1", batch=IRI(batch)))
+
+
+def current_runs(store: Store, batch: str | None, status: Status | None) -> list[str]:
+    """Runs that are no other's child and have not been retried, in the order of their goals."""
+    start = "?run trails:batch ?batch" if batch else "?run trails:status ?wanted"
+    pattern = in_history(
+        f"{start} OPTIONAL {{ ?run trails:status ?status }} OPTIONAL {{ ?run trails:goal ?goal }} "
+        "OPTIONAL { ?run trails:parentRun ?parent } OPTIONAL { ?retry trails:retryOf ?run } "
+        "FILTER(!BOUND(?parent) && !BOUND(?retry))"
+    )
+    bindings = {"batch": IRI(batch)} if batch else {"wanted": term(status)} if status else {}
+    rows = select(store, f"SELECT ?goal ?run ?status {{ {pattern} }}", **bindings)
+    rows.sort(key=lambda row: goals.natural(row[0] or ""))
+    return [run for _, run, has in rows if status in (None, local_name(has))]
+
+
+def progress(store: Store, batch: str) -> Progress:
+    pattern = in_history(
+        "?run trails:batch ?batch OPTIONAL { ?run trails:status ?status } "
+        "OPTIONAL { ?run trails:goal ?goal } OPTIONAL { ?run trails:totalCostUsd ?cost } "
+        "OPTIONAL { ?run trails:totalInputTokens ?tokens }"
+    )
+    head = (
+        "?status (COUNT(?goal) AS ?goals) (SUM(COALESCE(?cost, 0)) AS ?usd) "
+        "(SUM(IF(!BOUND(?cost) && COALESCE(?tokens, 0) > 0, 1, 0)) AS ?unpriced)"
+    )
+    rows = select(store, f"SELECT {head} {{ {pattern} }} GROUP BY ?status", batch=IRI(batch))
+    counts = dict.fromkeys(Status, 0) | {Status(local_name(row[0])): row[1] for row in rows}
+    cost = None if any(row[3] for row in rows) else float(sum(row[2] for row in rows))
+    is_held = counts[Status.QUEUED] and not counts[Status.RUNNING]
+    return Progress(counts, cost, _reason(store, batch) if is_held else None)
+
+
+def _reason(store: Store, batch: str) -> str | None:
+    """Of the goal that was held up last, since those behind it may still have an earlier outage's."""
+    pattern = in_history(
+        "?run trails:batch ?batch OPTIONAL { ?run trails:status ?status } FILTER(?status = trails:Queued) "
+        "OPTIONAL { ?run trails:reason ?reason } FILTER(BOUND(?reason)) "
+        "OPTIONAL { ?run prov:startedAtTime ?time }"
+    )
+    rows = select(store, f"SELECT ?reason {{ {pattern} }} ORDER BY DESC(?time) LIMIT 1", batch=IRI(batch))
+    return rows[0][0] if rows else None
+
+
+def retried_by(store: Store, run: str) -> str | None:
+    rows = select(store, f"SELECT ?next {{ {in_history('?next trails:retryOf ?run')} }}", run=IRI(run))
+    return rows[0][0] if rows else None
+
+
+def goal_of(store: Store, run: RunRecord) -> str | None:
+    """Only a goal's current run has the link; a child or a run that was retried reaches it through that."""
+    while not run.goal and (above := run.parent or retried_by(store, run.iri)):
+        run = runs.read_run(store, above)
+    return run.goal
+
+
 def goal_text(store: Store, run: RunRecord) -> str:
     """A run that has not started has no text of its own yet."""
-    if run.task or not run.goal:
-        return run.task.text if run.task else ""
-    return str(goals.read(store, run.goal).get("goalText", ""))
+    if run.task:
+        return run.task.text
+    goal = goal_of(store, run)
+    return str(goals.read(store, goal).get("goalText", "")) if goal else ""
+
+
+def triples_changed(store: Store, run: str) -> tuple[int, int]:
+    """How many the run and those that it delegated to added, and how many they removed."""
+    found = [resource(store, one) for one in runs.tree(store, run)]
+    added, removed = (sum(one.get(name, 0) for one in found) for name in ("triplesAdded", "triplesRemoved"))
+    return added, removed
 
 
 def waiting_calls(store: Store) -> list[WaitingCall]:

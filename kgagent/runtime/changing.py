@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 from typing import Any
 
 from kgagent.agent.launch import iris
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput, NotFound
 from kgagent.history import changes
-from kgagent.history.listing import step_iri
+from kgagent.history.listing import status_named, step_iri
 from kgagent.history.rdf import local_name
-from kgagent.history.records import RunRecord, Status
+from kgagent.history.records import RunRecord
 from kgagent.runtime import export
+from kgagent.runtime.audit import Contact, audit
 from kgagent.runtime.reviews import Reviewed, Reviews
 from kgagent.runtime.undo import Undone, undo
 from kgagent.runtime.why import Why, why
@@ -31,6 +33,10 @@ class Changing(ABC):
         """What runs did to a triple, and on whose behalf. Print it, or read its `origins`."""
         return why(self.workspace.view(), subject, predicate, value)
 
+    def audit(self, resource: str, since: datetime | timedelta | None = None) -> list[Contact]:
+        """Each run that read or changed a resource, newest first. The data's prefixes are known."""
+        return audit(self.workspace.store, self.workspace.view().expand(resource), since)
+
     def undo(
         self,
         runs: Names = (),
@@ -43,7 +49,7 @@ class Changing(ABC):
         """Take back what the runs, or a batch's, and their children changed. `status` narrows them."""
         chosen = self._runs(_listed(runs), batch)
         if status:
-            wanted = _status(status)
+            wanted = status_named(status)
             found = changes.follow(self.workspace.store, "?from trails:status ?to", chosen)
             chosen = [run for run, has in found if local_name(has) == wanted]
         return undo(self.workspace, chosen, principal_iri(principal), dry_run=dry_run)
@@ -118,10 +124,3 @@ class Changing(ABC):
 
 def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _status(name: str) -> Status:
-    try:
-        return Status(name.capitalize())
-    except ValueError:
-        raise BadInput(f"There is no status {name!r}; the statuses are {', '.join(Status)}.") from None

@@ -3,7 +3,7 @@
 import atexit
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,18 +15,19 @@ from kgagent.agent import again, events
 from kgagent.agent import workspace as workspaces
 from kgagent.agent.budget import Budget
 from kgagent.agent.context import Context
-from kgagent.agent.launch import checked_limits, checked_text, graphs, iris
+from kgagent.agent.launch import checked_text, graphs
 from kgagent.agent.lifecycle import recorded_result
 from kgagent.agent.result import PlanResult
 from kgagent.agent.session import Session
 from kgagent.errors import BadInput, NotFound, Refused, StoreUnavailable, TimedOut
 from kgagent.history import prompts, runs
 from kgagent.history.journal import steps_of
-from kgagent.history.rdf import resource, term
+from kgagent.history.rdf import resource
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import loading, mcp_client, requests, temporal
+from kgagent.runtime import batches, loading, mcp_client, requests, temporal
+from kgagent.runtime.batches import NO_SERVER, NO_SERVER_S, Batch
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
@@ -40,9 +41,6 @@ from kgagent.terms import IRI, principal_iri, to_term
 from kgagent.tools.knowledge import ToolOptions
 from kgagent.tools.rows import to_python
 from kgagent.tools.view import graph_name
-
-NO_SERVER_S = 5  # how long `wait` gives a server to appear
-NO_SERVER = "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
 
 
 def open(source: Source = None, **settings: Any) -> "KnowledgeGraph":
@@ -134,46 +132,48 @@ class KnowledgeGraph(Changing):
         *,
         iri: str | None = None,
         principal: str | None = None,
-        planner: str | None = None,
-        agent: str | None = None,
-        tools: Iterable[str] | str = (),
         session: Session | str | None = None,
-        about: Iterable[str] | str = (),
-        after: Iterable[str] | str = (),
-        batch: str | None = None,
-        source_graphs: Iterable[str] | str = (),
-        target_graph: str | None = None,
-        review: bool = False,
-        max_steps: int | None = None,
-        max_tokens: int | None = None,
-        max_cost_usd: float | None = None,
-        max_wall_time_s: float | None = None,
+        **options: Any,
     ) -> IRI:
-        """Insert a goal into the default graph, for a server to run. Gives its IRI."""
+        """Insert a goal into the default graph, for a server to run. Gives its IRI.
+
+        The options are `planner`, `agent`, `tools`, `about`, `after`, `batch`, `source_graphs`,
+        `target_graph`, `review`, `max_steps`, `max_tokens`, `max_cost_usd` and `max_wall_time_s`.
+        """
         goal = IRI(iri or new_iri("goal"))
         if iri and runs.run_of_goal(self.store, goal):
             raise BadInput(f"The goal <{goal}> already has a run; give the new goal another IRI.")
         if isinstance(session, Session):
             principal = principal or session.attach(self.workspace).principal
             session = session.attach(self.workspace).iri
-        limits = {"max_steps": max_steps, "max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        checked = checked_limits(limits | {"max_wall_time_s": max_wall_time_s})
-        links = {"about": iris(about), "after": iris(after), "session": iris(session), "batch": iris(batch)}
-        links |= {"sourceGraph": graphs(source_graphs), "targetGraph": graphs(target_graph)}
-        requests.say(
-            self.store,
-            [goal],
-            principal,
-            a=term("Goal"),
-            goalText=checked_text(text),
-            planner=planner,
-            agent=agent,
-            tool=[tools] if isinstance(tools, str) else list(tools),
-            review=review or None,
-            **{name: list(map(IRI, values)) for name, values in links.items()},
-            **dict(zip(runs.LIMITS, vars(checked).values(), strict=True)),
-        )
+        properties = requests.goal_properties(session=session, **options)
+        requests.say(self.store, [goal], principal, goalText=checked_text(text), **properties)
         return goal
+
+    def for_each(
+        self,
+        query: str,
+        text: str,
+        *,
+        batch: str | None = None,
+        batch_max_cost_usd: float | None = None,
+        batch_max_tokens: int | None = None,
+        principal: str | None = None,
+        **options: Any,
+    ) -> Batch:
+        """Insert a new batch: for each solution of a SELECT, a goal with its `{variables}` filled in.
+
+        The solution's IRIs are what the goal is about. The options are `submit`'s, and apply to each goal.
+        """
+        iri, shared = batches.unused_iri(self.store, batch), requests.goal_properties(**options)
+        limits = batches.shared_limits(batch_max_cost_usd, batch_max_tokens)
+        wanted = batches.drafts(self.store, Query(query), text)
+        batches.insert(self.store, iri, wanted, shared, limits, principal)
+        return self.batch(iri)
+
+    def batch(self, iri: str) -> Batch:
+        """The goals that name this `trails:batch`, however they were made."""
+        return Batch(self.store, iri, lambda: self.is_served)
 
     def wait(self, goal: str, timeout: float | None = None) -> PlanResult:
         """The result of a goal or a run, once it has ended or waits for approval."""

@@ -3,14 +3,48 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from kgagent.agent.launch import checked_limits, graphs, iris
 from kgagent.errors import NotFound, Refused
 from kgagent.history import goals, runs
-from kgagent.history.rdf import now
+from kgagent.history.rdf import now, term
 from kgagent.history.records import RunRecord
 from kgagent.store.base import Commit, Store, Until, Update
-from kgagent.terms import node, principal_iri
+from kgagent.terms import IRI, node, principal_iri
 
 _UNCANCEL = "DELETE WHERE { ?goal trails:cancel ?v } ; DELETE WHERE { GRAPH ?g { ?goal trails:cancel ?v } }"
+
+
+def goal_properties(
+    *,
+    planner: str | None = None,
+    agent: str | None = None,
+    tools: Iterable[str] | str = (),
+    session: str | None = None,
+    about: Iterable[str] | str = (),
+    after: Iterable[str] | str = (),
+    batch: str | None = None,
+    source_graphs: Iterable[str] | str = (),
+    target_graph: str | None = None,
+    review: bool = False,
+    max_steps: int | None = None,
+    max_tokens: int | None = None,
+    max_cost_usd: float | None = None,
+    max_wall_time_s: float | None = None,
+) -> dict[str, Any]:
+    """All but a goal's text, checked, and by the vocabulary's names."""
+    limits = {"max_steps": max_steps, "max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+    checked = checked_limits(limits | {"max_wall_time_s": max_wall_time_s})
+    links = {"about": iris(about), "after": iris(after), "session": iris(session), "batch": iris(batch)}
+    links |= {"sourceGraph": graphs(source_graphs), "targetGraph": graphs(target_graph)}
+    return {
+        "a": term("Goal"),
+        "planner": planner,
+        "agent": agent,
+        "tool": [tools] if isinstance(tools, str) else list(tools),
+        "review": review or None,
+        **{name: list(map(IRI, values)) for name, values in links.items()},
+        **dict(zip(runs.LIMITS, vars(checked).values(), strict=True)),
+    }
 
 
 def say(store: Store, subjects: Iterable[str], principal: str | None, **properties: Any) -> None:

@@ -44,11 +44,7 @@ class Trigger:
 
     def check_variables(self, selected: list[str]) -> None:
         templates = [self.text, *(one.value for one in self.about if isinstance(one, ox.Literal))]
-        for name in _SLOT.findall(" ".join(templates)):
-            if name not in selected:
-                raise BadInput(
-                    f"The goal uses {{{name}}}, which the query does not select; add ?{name} to it."
-                )
+        check_slots(" ".join(templates), selected)
 
     def goal_iri(self, solution: Solution) -> str:
         return "urn:kgagent:goal:" + digest(
@@ -62,6 +58,12 @@ class Trigger:
         resources: list[Term] = [one for one in about if isinstance(one, ox.NamedNode | ox.BlankNode)]
         text = ox.Literal(fill(self.text, solution))
         return {**self.properties, term("about"): resources, term("goalText"): [text]}
+
+
+def check_slots(template: str, selected: list[str]) -> None:
+    for name in _SLOT.findall(template):
+        if name not in selected:
+            raise BadInput(f"The goal uses {{{name}}}, which the query does not select; add ?{name} to it.")
 
 
 def fill(template: str, solution: Solution) -> str:
