@@ -20,6 +20,7 @@ from kgagent.errors import BadInput, Diverged, KGAgentError, NotFound, Refused
 from kgagent.history import runs
 from kgagent.history.forks import describe_fork
 from kgagent.history.journal import Journal, steps_of
+from kgagent.history.pruning import PRUNED
 from kgagent.history.records import Completion, Invocation, Limits, RunRecord, Status, Task
 from kgagent.store.base import Commit
 
@@ -148,6 +149,8 @@ def _check_arguments(journal: Journal, kit: Kit) -> None:
 
 
 def _task_of(record: RunRecord) -> Task:
+    if record.reason == PRUNED:
+        raise Refused(f"The steps of <{record.iri}> have been pruned; retry its goal instead.")
     if record.task is None:
         raise Refused(f"The run <{record.iri}> has not started; only a server starts goals.")
     return record.task

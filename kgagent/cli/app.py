@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 Command = Callable[..., int | None]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or IRI, or its goal's IRI.")]
+Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs, or their goals.")]
+Batch = Annotated[str | None, typer.Option(metavar="IRI", help="The runs of this batch.")]
+WithStatus = Annotated[str | None, typer.Option(help="Only the runs with this status, such as Failed.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every text whole.")]
 
 _FIELDS = {setting.name: setting for setting in fields(Settings)}
@@ -26,7 +30,15 @@ ALL = tuple(_FIELDS)
 WHERE = ("data", "store", "store_update", "store_token")
 STORE = ("query_timeout", "memory_mb", "union", "allow_hosts")
 MODEL = tuple(name for name in ALL if name.startswith("model") or name == "native_tools")
-TOOLS = ("capabilities", "query_timeout", "allow_hosts", "endpoints", "base_iri", "approve_removals")
+TOOLS = (
+    "capabilities",
+    "mcp_servers",
+    "query_timeout",
+    "allow_hosts",
+    "endpoints",
+    "base_iri",
+    "approve_removals",
+)
 
 app = typer.Typer(
     help="A SPARQL server in which agents live: goals go in as triples, every step comes out as RDF.",

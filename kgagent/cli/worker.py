@@ -10,7 +10,7 @@ from kgagent.runtime.settings import Settings
 _LIMITS = ("workers", "max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
 
 
-@command(*MODEL, *TOOLS, *_LIMITS, "mcp_servers", "temporal", "temporal_queue", "temporal_heartbeat")
+@command(*MODEL, *TOOLS, *_LIMITS, "temporal", "temporal_queue", "temporal_heartbeat")
 def worker(settings: Settings) -> None:
     """Run goals: those that Temporal hands out or, without --temporal, the store's."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -88,6 +88,7 @@ class RunRecord:
     status: Status = Status.QUEUED
     principal: str = LOCAL_PRINCIPAL
     goal: str | None = None
+    definition: str | None = None  # a digest of the goal as it was queued
     session: str | None = None
     batch: str | None = None
     parent: str | None = None

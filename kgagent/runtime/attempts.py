@@ -11,6 +11,7 @@ from kgagent.agent.lifecycle import execute, settle
 from kgagent.agent.workspace import Workspace, log
 from kgagent.errors import BadInput, KGAgentError, ModelUnavailable, NotFound, StoreUnavailable
 from kgagent.history import runs
+from kgagent.history.pruning import PRUNED
 from kgagent.history.rdf import Resource
 from kgagent.history.records import Limits, RunRecord, Status, Task
 from kgagent.runtime import goals
@@ -35,6 +36,10 @@ class Attempt:
             if not before.status.is_final:
                 wait_for(before)
                 raise Pause(f"It comes after <{iri}>, which has not ended.")
+            if before.reason == PRUNED:
+                raise BadInput(
+                    f"This goal is after <{iri}>, whose answer has been pruned; retry that one first."
+                )
             if before.status is not Status.SUCCEEDED or not before.task:
                 outcome = f"{before.status} ({before.error[:300]})" if before.error else before.status
                 raise BadInput(f"This goal is after <{iri}>, which did not succeed: it is {outcome}.")

@@ -9,8 +9,9 @@ from kgagent.agent.launch import checked_limits, checked_text, graphs
 from kgagent.agent.scoping import suggestion
 from kgagent.agent.session import Session
 from kgagent.agent.workspace import Workspace
-from kgagent.errors import BadInput
+from kgagent.errors import BadInput, Refused
 from kgagent.history import goals
+from kgagent.history.authors import DEFINING, other_author
 from kgagent.history.declarations import single
 from kgagent.history.plans import plan_steps
 from kgagent.history.rdf import Resource, local_name
@@ -25,10 +26,7 @@ _PLANNER_OPTIONS = {
     "maxOuterIterations": ("max_outer_iterations", int),
     "criticModel": ("critic", str),
 }
-PROPERTIES = (
-    *("goalText", "about", "planner", "agent", "tool", "toolKeyword", "session", "plan", "after", "batch"),
-    *("sourceGraph", "targetGraph", "review", "cancel", "retry", "temperature", *LIMITS, *_PLANNER_OPTIONS),
-)
+PROPERTIES = (*DEFINING, *LIMITS, "cancel", "retry")
 
 
 def own_limits(goal: Resource) -> Limits:
@@ -92,6 +90,10 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
         for name, (option, kind) in _PLANNER_OPTIONS.items()
         if goal.all(name)
     }
+    if other := other_author(workspace.store, run, goal):
+        raise Refused(
+            f"The goal changed after it was queued, maybe by <{other}>; retry it to run it as it now is."
+        )
     session = iri_at(goal, "session")
     return agent.equip(
         workspace,

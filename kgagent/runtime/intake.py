@@ -13,7 +13,7 @@ from kgagent.agent.halts import Cancel
 from kgagent.agent.lifecycle import cancel_idle, settle
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput
-from kgagent.history import goals, retries, runs
+from kgagent.history import authors, goals, retries, runs
 from kgagent.history.rdf import Resource, now, term
 from kgagent.history.records import Decision, RunRecord, Status
 from kgagent.history.steps import describe_decision
@@ -26,6 +26,7 @@ MAX_LOOKUPS = 1000  # past this many subjects, one scan is quicker
 ENDING_S = 2  # how long a worker may still hold a run that has ended
 _RUNS_PER_COMMIT = 1000
 _COMPLETING = {term("a"), term("goalText"), term("plan")}
+_DEFINING = set(map(term, (*authors.DEFINING, *authors.OF_PLANS)))
 _DECIDING = {term("approved")}
 _RETRYING = {term("retry")}
 _STEERING = {term("cancel"), *map(term, runs.LIMITS)}
@@ -69,6 +70,8 @@ class Intake:
                 return
             if change.number != self._examined + 1:  # one was missed, so look at everything
                 change = Change(change.number, change.principal)
+            if _touched(change, _DEFINING) != set():
+                self._store.commit(authors.wrote_goals(change.principal), Until.SENT)
             to_review = self._decide(change) | self._steered(change)
             new = self._retry(change) + self._queue(change)
             self._steer_live(change)
@@ -79,11 +82,17 @@ class Intake:
         time = now()
         found = goals.without_run(self._store, _touched(change, _COMPLETING))
         first = partial(RunRecord, principal=change.principal, queued=time)
-        new = [_queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
+        new = [self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
         for start in range(0, len(new), _RUNS_PER_COMMIT):
             facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
             self._store.commit(Commit(facts), Until.SENT)
         return new
+
+    def _queued(self, goal: Resource, run: RunRecord) -> RunRecord:
+        run.definition = authors.definition(self._store, goal)
+        with suppress(BadInput):  # it is reported when the run starts
+            run.session, run.batch = iri_at(goal, "session"), iri_at(goal, "batch")
+        return run
 
     def _retry(self, change: Change) -> list[RunRecord]:
         started = []
@@ -91,7 +100,9 @@ class Intake:
             with self._workspace.claims.holding(old.iri, ENDING_S * old.status.is_final) as is_ours:
                 new = None
                 if is_ours and old.goal and old.status.is_final:
-                    new = _queued(goals.read(self._store, old.goal), retries.successor(old, change.principal))
+                    new = self._queued(
+                        goals.read(self._store, old.goal), retries.successor(old, change.principal)
+                    )
                     started.append(new)
                 self._store.commit(retries.answer(old, requests, new), Until.SENT)
         return started
@@ -162,12 +173,6 @@ class Intake:
                 had, has = getattr(record.task.limits, name), getattr(own_limits(goal), name)
                 return had is not None and has is not None and has > had + 1e-9
         return False
-
-
-def _queued(goal: Resource, run: RunRecord) -> RunRecord:
-    with suppress(BadInput):  # it is reported when the run starts
-        run.session, run.batch = iri_at(goal, "session"), iri_at(goal, "batch")
-    return run
 
 
 def _cancelled_by(principal: str | None) -> str:

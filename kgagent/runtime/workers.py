@@ -19,8 +19,6 @@ from kgagent.runtime.queue import Queue, Ticket
 from kgagent.runtime.settings import Settings
 from kgagent.runtime.triggers import Triggers
 
-_STEERABLE = (Status.QUEUED, Status.WAITING, Status.STOPPED)
-
 
 class Workers:
     def __init__(
@@ -74,7 +72,7 @@ class Workers:
                 if is_due(record):
                     self._attempt(ticket, record)
                 status = record.status
-            if status in _STEERABLE and (moved := self._intake.review(ticket.run)):
+            if status in (Status.WAITING, Status.STOPPED) and (moved := self._intake.review(ticket.run)):
                 self._add([moved])  # its user wrote while it was coming to rest
         except Exception as error:
             if not self._closed.is_set():

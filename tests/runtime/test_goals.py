@@ -1,4 +1,5 @@
 import threading
+from datetime import UTC, datetime
 
 import pyoxigraph
 import pytest
@@ -7,6 +8,8 @@ import kgagent
 from kgagent import Agent, capability
 from kgagent.errors import Refused, TimedOut
 from kgagent.llm import LLMClient
+from kgagent.runtime.pruning import prune
+from kgagent.store.base import Update
 from tests.support.providers import Fault, ModelServer
 from tests.support.scripts import Script, call, count, endless, results, script, until
 
@@ -288,3 +291,36 @@ def test_a_server_that_stops_lets_the_step_finish_and_the_run_goes_on_later(tmp_
     with kgagent.open(tmp_path / "data") as kg:
         kg.serve_goals(model.llm)
         assert (wait(kg, 1).answer, ran, len(model.prompts)) == ("slept", [1], 2)
+
+
+EDITS = (
+    "DELETE WHERE { ?g trails:goalText ?t } ; INSERT { ?g trails:goalText 'new' } WHERE { ?g a trails:Goal }",
+    "INSERT DATA { <urn:g> trails:about <urn:secret> }",
+)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize(("editor", "stopped"), [("urn:ada", "goal_achieved"), ("urn:bob", "error")])
+def test_only_its_own_principal_can_change_a_queued_goal(kg, edit, editor, stopped):
+    kg.submit("old", iri="urn:g", principal="urn:ada")
+    kg.store.update(Update(edit, principal=editor))
+    kg.store.update(Update("INSERT DATA { <urn:a> <urn:b> 1 }", principal="urn:ada"))
+    kg.serve_goals(parrot)
+    assert kg.wait("urn:g", 30).stopped == stopped
+
+
+def test_another_principals_goals_and_steering_do_not_spoil_a_queued_goal(kg):
+    kg.submit("hers", iri="urn:g", principal="urn:ada")
+    kg.submit("his", principal="urn:bob")
+    kg.store.update(Update("INSERT DATA { <urn:g> trails:maxSteps 3 }", principal="urn:bob"))
+    kg.serve_goals(parrot)
+    assert kg.wait("urn:g", 30).answer == "hers"
+
+
+def test_a_goal_after_a_pruned_one_is_told_so(kg):
+    kg.serve_goals(parrot)
+    insert(kg, (1, ""))
+    wait(kg, 1)
+    prune(kg.store, before=datetime.now(UTC))
+    insert(kg, (2, "trails:after <urn:g:1>"))
+    assert "has been pruned" in wait(kg, 2).error
