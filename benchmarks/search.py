@@ -5,6 +5,7 @@
 Each size gets a new data folder of that many labelled resources. Names are made of invented words, of which
 a few are very common, and a larger graph has more of them. A search is timed from its text to its ranked
 hits, with the checks against the store and without the recording of a call.
+One word alone belongs to many names in a large graph, so the name meant is then often not in the top 5.
 """
 
 import argparse
@@ -26,6 +27,7 @@ WAYS = {
     "two words": lambda name: " ".join(name.split()[:2]).lower(),
     "partial": lambda name: name[:-2],
     "typo": lambda name: name[:2] + name[3] + name[2] + name[4:],
+    "one word with a typo": lambda name: WAYS["typo"](name).split()[0],
 }
 
 

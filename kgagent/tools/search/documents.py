@@ -61,25 +61,18 @@ def find(searcher: tantivy.Searcher, lookup: Lookup, graphs: Sequence[str] | Non
         if allowed is not None
     ]
     found = Candidates()
-    for clauses, limit in _searches(lookup):
-        if clauses:
-            query = Q.boolean_query([(Occur.Should, clause) for clause in clauses])
-            query = Q.boolean_query([(Occur.Must, query), *filters]) if filters else query
-            hits = searcher.search(query, limit, count=False).hits
-            found.iris += (searcher.doc(address)["iri"][0] for _, address in hits)
-            found.has_more |= len(hits) == limit
+    for query, limit in _loosely(searcher, lookup) if lookup.looseness else _strictly(lookup):
+        query = Q.boolean_query([(Occur.Must, query), *filters]) if filters else query
+        hits = searcher.search(query, limit, count=False).hits
+        found.iris += (searcher.doc(address)["iri"][0] for _, address in hits)
+        found.has_more |= len(hits) == limit
     return found
 
 
-def _searches(lookup: Lookup) -> list[tuple[list[Q], int]]:
+def _strictly(lookup: Lookup) -> list[tuple[Q, int]]:
     """Each has its own share of the candidates, so that no kind of match crowds out the others."""
     name, limit = name_of(lookup.text), lookup.limit
-    stems = {*name.stems, *name.joins}
-    if lookup.looseness:
-        spellings = {*(name.words[at] for at in name.major), *name.compounds}
-        near = [clause for word in spellings for clause in _near(word, lookup.looseness)]
-        return [([*near, *_terms("name", stems)] if near else [], limit)]
-    size = len(name.stems)
+    stems, size = {*name.stems, *name.joins}, len(name.stems)
     phrases = {"".join(name.stems[start:end]) for end in range(size + 1) for start in range(end)}
     return [
         (_terms("name", stems), limit),
@@ -89,8 +82,22 @@ def _searches(lookup: Lookup) -> list[tuple[list[Q], int]]:
     ]
 
 
-def _terms(field: str, terms: Iterable[str]) -> list[Q]:
-    return [Q.term_query(SCHEMA, field, term, "freq") for term in sorted(terms)]
+def _loosely(searcher: tantivy.Searcher, lookup: Lookup) -> list[tuple[Q, int]]:
+    """A walk through the spellings is dear, so at first it is only for the words that the index lacks."""
+    name = name_of(lookup.text)
+    words = {*(name.words[at] for at in name.major), *name.compounds}
+    unknown = {word for word in words if not searcher.doc_freq("spelling", word)}
+    doubted = unknown if unknown and lookup.looseness == 1 else words
+    near = _any(clause for word in doubted for clause in _near(word, lookup.looseness))
+    return [(Q.boolean_query([(Occur.Must, near), (Occur.Should, _terms("name", name.stems))]), lookup.limit)]
+
+
+def _any(clauses: Iterable[Q]) -> Q:
+    return Q.boolean_query([(Occur.Should, clause) for clause in clauses])
+
+
+def _terms(field: str, terms: Iterable[str]) -> Q:
+    return _any(Q.term_query(SCHEMA, field, term, "freq") for term in sorted(terms))
 
 
 def _near(word: str, looseness: int) -> list[Q]:

@@ -17,6 +17,7 @@ MAX_WORDS = 24
 _CANDIDATES = (45, 450, 4_500)  # more are taken only while the earlier ones turn out hidden or gone
 _WORST_SHARE = 0.45  # of the best hit's score
 _WAITING_SHARE = 0.75  # of the time limit; the rest is for checking what is found
+_ALIKE = 0.55  # how well the beginning of a word matches it, or a word with one typo
 _FIRST_PAGE = 5
 _NEAR = 3
 
@@ -84,9 +85,10 @@ def search(source: Source, text: str, type: str | None = None, limit: int = 8) -
         raise BadInput("The text has no letters or digits; give a name, or part of one.")
     state = Search(source, query, type)
     state.gather(0, limit)
-    if not state.has_match(SAME) or (len(state.hits) < limit and not source.is_remote):  # there, it is a scan
+    # Whole words often lead to a name whose other words are only alike, and then it needs no looser lookup.
+    if not state.has_match(_ALIKE) or (len(state.hits) < limit and not source.is_remote):  # there, a scan
         state.gather(1, limit)
-    if not state.has_match(0.55):
+    if not state.has_match(_ALIKE):
         state.gather(2, limit)
     return _best(state.hits, limit), state.is_behind
 
