@@ -73,7 +73,7 @@ class Receipt:
             calls = [[call.name, call.arguments, call.id] for call in reply.calls]
             usage = list(vars(reply.usage).values())
             details["reply"] = [reply.text, calls, usage, reply.cost_usd, reply.model, reply.stop]
-        return describe(self.iri, inRun=IRI(self.run), received=compact_json(details))
+        return describe(self.iri, a=term("ReceivedSpan"), inRun=IRI(self.run), details=compact_json(details))
 
 
 def receipts(run: str, spans: Iterable[Span]) -> Iterator[Receipt]:
@@ -84,7 +84,12 @@ def receipts(run: str, spans: Iterable[Span]) -> Iterator[Receipt]:
 
 def read_spans(store: Store, runs: Collection[str]) -> dict[str, dict[str, Span]]:
     """By top run, then by id."""
-    rows = _each(store, runs, "?details", "?s trails:inRun ?run LATERAL { ?s trails:received ?details }")
+    rows = _each(
+        store,
+        runs,
+        "?details",
+        "?s trails:inRun ?run LATERAL { ?s a trails:ReceivedSpan ; trails:details ?details }",
+    )
     found: dict[str, dict[str, Span]] = defaultdict(dict)
     for run, span in sorted(((run, _span(details)) for run, details in rows), key=lambda row: row[1].order):
         if (prompt := span.prompt) and prompt.base and (base := found[run][prompt.base].prompt):
