@@ -48,7 +48,7 @@ class KGAgent:
                 cleanup.callback(kg.close)
             site = Site(kg, settings)
             cleanup.callback(site.closing.set)
-            app.register_blueprint(site.blueprint(), url_prefix=self._url_prefix)
+            app.register_blueprint(site.blueprint(self._url_prefix), url_prefix=self._url_prefix)
             if not kg.opened.is_kgagent:
                 kg.serve_goals(self._llm)
             self._cleanup.push(cleanup.pop_all())

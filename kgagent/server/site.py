@@ -13,7 +13,7 @@ from kgagent import shipped
 from kgagent.errors import KGAgentError, NotFound
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.settings import Settings
-from kgagent.server import formats, limits
+from kgagent.server import console, formats, limits
 from kgagent.server.access import Access, Caller
 from kgagent.server.events import events
 from kgagent.server.graph_store import graph_store
@@ -52,6 +52,7 @@ class Site:
         self._access = Access(settings, settings.data.expanduser() if kg.opened.url else kg.folder)
         self._metrics = Metrics(kg.store, settings)
         requests, subscribers = threading.Semaphore(limits.REQUESTS), threading.Semaphore(limits.SUBSCRIBERS)
+        self._requests = requests
         peers = Peers(kg, self.closing)
         self._routes = {
             "/sparql": Route(partial(sparql, kg.store, View.ALL), (*_READ, "POST"), requests),
@@ -66,14 +67,18 @@ class Site:
             messages.NEWS_PATH: Route(peers.news, ("POST",), subscribers),
         }
 
-    def blueprint(self) -> Blueprint:
+    def blueprint(self, url_prefix: str = "") -> Blueprint:
         """Routes take every method, so that a wrong one gets our error and not the host application's."""
         blueprint = Blueprint("kgagent", __name__)
         handlers = {path: partial(self._enter, route) for path, route in self._routes.items()}
         for path, handler in (handlers | {"/health": partial(self._health)}).items():
             view = partial(self._respond, handler)
             blueprint.add_url_rule(path, path[1:], view, methods=_METHODS, strict_slashes=False)
+        blueprint.register_blueprint(console.blueprint(self.kg, self._gate, url_prefix))
         return blueprint
+
+    def _gate(self, view: console.View, methods: tuple[str, ...]) -> Callable[[], Response]:
+        return partial(self._respond, partial(self._enter, Route(view, methods, self._requests)))
 
     def no_such_path(self) -> Response:
         def refuse(request: Request) -> Response:
