@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 8 * 2**20
 
+#: Strict, as a URL parser's own complaint could quote part of a password.
+_SETTING = re.compile(
+    r"([\w.-]+)=(https?://(?:[^\s/?#@\[\]]*@)?(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:[/?][!-~]*)?)"
+)
 _REDIRECTS = 3
 _ACCEPT = {
     "select": "application/sparql-results+json, application/sparql-results+xml;q=0.9",
@@ -129,7 +133,7 @@ def _certificates() -> "ssl.SSLContext":
 def parse_endpoints(settings: Iterable[str]) -> dict[str, Endpoint]:
     endpoints = {}
     for position, setting in enumerate(settings, 1):
-        found = re.fullmatch(r"([\w.-]+)=(https?://[^\s/?#]+\S*)", setting.strip())
+        found = _SETTING.fullmatch(setting.strip())
         if not found:
             raise BadInput(
                 f"Endpoint number {position} must be NAME=URL, as in wiki=https://example.org/sparql."

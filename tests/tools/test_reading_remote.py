@@ -85,7 +85,7 @@ def test_credentials_are_never_recorded_even_if_the_endpoint_repeats_them(server
     assert "status 401" in history
     assert not any(secret in history for secret in ("hunter2", "opensesame", server.seen[0][1][6:]))
     with pytest.raises(BadInput, match="NAME=URL") as raised:
-        kgagent.open(endpoints=[f"http://ann:hunter2@{server.host}"])
+        kgagent.open(endpoints=[f"far=http://ann:hunter2/x@{server.host}"])
     assert "hunter2" not in str(raised.value)
 
 
