@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from kgagent.cli import terminal
-from kgagent.cli.app import AsJson, command, opened
+from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, opened
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 SHOWN = 20  # lines of each kind
 
-Batch = Annotated[str | None, Option(metavar="IRI", help="Every run of this batch.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
 Proposals = Annotated[
     list[str] | None,
     Argument(metavar="[PROPOSAL|CALL|RUN]...", help="Proposals, or the calls or runs that made them."),
@@ -42,9 +40,9 @@ def why(
 @command()
 def undo(
     settings: Settings,
-    runs: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Runs, or their goals.")] = None,
+    runs: Runs = None,
     batch: Batch = None,
-    status: Annotated[str | None, Option(help="Only the runs with this status, such as Failed.")] = None,
+    status: WithStatus = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:

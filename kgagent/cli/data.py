@@ -4,13 +4,14 @@ import difflib
 import os
 import re
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from kgagent.cli import results, terminal
-from kgagent.cli.app import STORE, command, opened
+from kgagent.cli.app import STORE, AsJson, command, opened
 from kgagent.errors import BadInput, NotFound
 from kgagent.runtime.settings import Settings
 from kgagent.vocabulary import PREFIXES
@@ -79,21 +80,23 @@ def query(
             "--format", "-f", help=f"{', '.join(results.FORMATS)}. Default: table; in a pipe, tsv or turtle."
         ),
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Query the graph and the history, or list the named queries."""
     from kgagent.history.queries import named_queries
     from kgagent.store.base import Query
 
     named = named_queries()
+    format = "json" if as_json else format
     if source is None:
-        return _list_named()
+        return terminal.say_json(list(map(asdict, named.values()))) if format == "json" else _list_named()
     values = _values(params)
     if source in named:
         asked = named[source].query(**values)
     else:
         near = difflib.get_close_matches(source[:100], named, n=1)
         advice = f"did you mean {near[0]}?" if near else "`kgagent query` lists the named queries."
-        asked = Query(_text(source, advice), bindings=_terms(values))
+        asked = Query(sparql_text(source, advice), bindings=_terms(values))
     with opened(settings) as kg:
         return results.show(kg.store, asked, format and format.lower())
 
@@ -117,12 +120,12 @@ def update(
     """Change the graph with SPARQL Update."""
     from kgagent.store.base import Update
 
-    change = Update(_text(source, "check the path."), bindings=_terms(_values(params)))
+    change = Update(sparql_text(source, "check the path."), bindings=_terms(_values(params)))
     with opened(settings, create=True) as kg:
         kg.store.update(change)
 
 
-def _text(source: str, advice: str) -> str:
+def sparql_text(source: str, advice: str) -> str:
     """SPARQL has a space or a bracket somewhere, and does not end as a file's name does."""
     if source != "-" and not os.path.exists(source):
         if re.search(r"[\s{<]", source) and not source.endswith((".rq", ".ru", ".sparql")):

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from kgagent.cli import terminal
-from kgagent.cli.app import app, command, existing_folder, folder_only
+from kgagent.cli.app import AsJson, app, command, existing_folder, folder_only
 from kgagent.runtime.settings import Settings
 
 token = Typer(help="Create, list and revoke the server's access tokens.", rich_markup_mode=None)
@@ -33,13 +33,16 @@ def create(
 
 
 @command(group=token)
-def list_(settings: Settings) -> None:
+def list_(settings: Settings, as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
     from kgagent.server.tokens import list_tokens
 
     tokens = list_tokens(existing_folder(settings))
     rows = [(one.name, one.role + ", data only" * one.data_only, one.created) for one in tokens]
-    if rows:
+    if as_json:
+        shown = ("name", "role", "data_only", "created")
+        terminal.say_json([{name: getattr(one, name) for name in shown} for one in tokens])
+    elif rows:
         terminal.table(("name", "role", "created"), rows)
     else:
         terminal.note("There are no tokens.")

@@ -1,11 +1,13 @@
-"""Commands that read the history: runs, trace and prompt."""
+"""Commands that read the history: runs, trace, prompt and audit."""
 
+from dataclasses import asdict
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from kgagent.cli import terminal, wording
-from kgagent.cli.app import AsJson, command, opened
+from kgagent.cli.app import AsJson, Batch, command, opened
 from kgagent.errors import BadInput, NotFound
 from kgagent.history.records import Completion, Status
 from kgagent.runtime.settings import Settings
@@ -13,27 +15,28 @@ from kgagent.runtime.settings import Settings
 if TYPE_CHECKING:
     from kgagent.runtime.graph import KnowledgeGraph
 
-_FIXED_WIDTH = 58  # of the columns beside the goal's
+_FIXED_WIDTH = 69  # of the columns beside the goal's
 
 
 @command()
 def runs(
     settings: Settings,
+    batch: Batch = None,
     status: Annotated[str | None, Option(help=f"Only those that are {', '.join(Status)}.")] = None,
     limit: Annotated[int, Option("--limit", "-n", min=1, max=100_000, help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first.
 
-    A run's tokens and cost take in those of the runs that it delegated to, which `trace` shows.
+    A run's tokens, cost and triples take in those of the runs that it delegated to, which `trace` shows.
     """
     from kgagent.cli.traces import summary
-    from kgagent.history.listing import newest_runs
+    from kgagent.history.listing import newest_runs, status_named
+    from kgagent.runtime.batches import existing
 
-    if status and status.capitalize() not in list(Status):
-        raise BadInput(f"There is no status {status!r}; the statuses are {', '.join(Status)}.")
+    wanted = status_named(status)
     with opened(settings) as kg:
-        found = newest_runs(kg.store, limit, Status(status.capitalize()) if status else None)
+        found = newest_runs(kg.store, limit, wanted, None if batch is None else existing(kg.store, batch))
         listed = [summary(kg.store, run) for run in found]
     if as_json:
         terminal.say_json(listed)
@@ -50,16 +53,21 @@ def _show_runs(listed: list[dict[str, Any]]) -> None:
     rows = (
         (
             run["id"],
-            wording.status(run["status"]),
+            _standing(run),
             wording.age((now() - (run["queued"] or run["started"])).total_seconds()),
             f"{run['input_tokens'] + run['output_tokens']:,}",
             wording.dollars(run["cost_usd"]),
+            f"+{run['triples_added']:,} -{run['triples_removed']:,}",
             terminal.brief(run["text"], room),
         )
         for run in listed
     )
-    columns = ("run", "status", "age", "tokens", "cost", "goal")
-    terminal.table(columns, rows, numbers=columns[2:5], whole=columns[:2])
+    columns = ("run", "status", "age", "tokens", "cost", "triples", "goal")
+    terminal.table(columns, rows, numbers=columns[2:6], whole=columns[:2])
+
+
+def _standing(run: dict[str, Any]) -> terminal.Part:
+    return (f"{run['status']}, retried", "dim") if run["retried_by"] else wording.status(run["status"])
 
 
 @command()
@@ -111,3 +119,43 @@ def _completion(kg: "KnowledgeGraph", run: str, index: int | None) -> str:
         numbers = terminal.brief(", ".join(map(str, calls)), 100)
         raise NotFound(f"Step {index} of that run is not a model call; these are: {numbers}.")
     return calls[max(calls) if index is None else index]
+
+
+@command("query_timeout")
+def audit(
+    settings: Settings,
+    resource: Annotated[str, Argument(metavar="IRI", help="In full, or with one of the data's prefixes.")],
+    since: Annotated[
+        str | None, Option(metavar="AGE|DATE", help="Only what happened since: 7d, 12h or 2027-01-31.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show every run that read or changed a resource, who started it and what it cost."""
+    from kgagent.history.listing import short_id
+
+    start = None if since is None else _time(since)
+    with opened(settings) as kg:
+        found = kg.audit(resource, start)
+    if as_json:
+        return terminal.say_json([asdict(one) for one in found])
+    if not found:
+        return terminal.note(f"No run has read or changed {resource}{' in that time' if since else ''}.")
+    for one in found:
+        time = one.time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+        terminal.say((short_id(one.run), "bold"), f" {', '.join(one.how)} · ", (time, "dim"))
+        terminal.say("  ", wording.status(one.status), f" · {one.principal} · {wording.cost(one.cost_usd)}")
+        terminal.say(f"  {terminal.brief(one.goal_text)}")
+        if one.prompts:  # the last, which holds the conversation before it
+            terminal.say((f"  {wording.command_line(settings, 'prompt', short_id(one.prompts[-1]))}", "dim"))
+    return None
+
+
+def _time(text: str) -> datetime:
+    if "-" not in text:
+        return wording.ago(text)
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise BadInput(
+            f"{text!r} is not a date; write 2027-01-31, 2027-01-31T09:30Z or an age such as 7d."
+        ) from None

@@ -1,17 +1,12 @@
 """Taking runs out of the history."""
 
-import re
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from typer import Option
 
-from kgagent.cli import terminal
+from kgagent.cli import terminal, wording
 from kgagent.cli.app import command, existing_folder, folder_only, opened
-from kgagent.errors import BadInput
 from kgagent.runtime.settings import Settings
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @command("memory_mb")
@@ -35,7 +30,7 @@ def prune(
     if compact:
         folder_only(settings, "Compacting")
     if older_than is not None or principal is not None or not compact:
-        before = None if older_than is None else _ago(older_than)
+        before = None if older_than is None else wording.ago(older_than)
         with opened(settings) as kg:
             done = pruning.prune(kg.store, before=before, principal=principal, dry_run=dry_run)
         runs, messages = terminal.count(done.runs, "run"), terminal.count(done.messages, "session message")
@@ -47,9 +42,3 @@ def prune(
     if compact and not dry_run:
         folder.compact(existing_folder(settings))
         terminal.say(f"Compacted {settings.data}.")
-
-
-def _ago(age: str) -> datetime:
-    if not (match := re.fullmatch(r"([0-9]{1,5})([smhdw])", age)):
-        raise BadInput(f"{age!r} is not an age; write up to five digits and s, m, h, d or w, as in 90d.")
-    return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})

@@ -1,13 +1,15 @@
 """Commands that make an agent work: run, resume, fork and replay."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from kgagent.cli import terminal
-from kgagent.cli.app import MODEL, TOOLS, RunName, command, opened
-from kgagent.errors import ModelUnavailable, Refused
+from kgagent.cli.app import MODEL, TOOLS, DryRun, RunName, command, opened
+from kgagent.errors import BadInput, ModelUnavailable, Refused
 from kgagent.history.records import Limits, RunRecord, Status
 from kgagent.runtime.settings import Settings
 
@@ -21,17 +23,36 @@ MaxCost = Annotated[float | None, Option(min=0, help="The most dollars that it m
 MaxWallTime = Annotated[float | None, Option(min=0, help="The most seconds that it may work.")]
 
 _MODEL_PLANNERS = ("react", "plan_and_execute", "reflexion", "supervisor")  # a user's own may need no model
+_NO_MODEL = "No model is set; give --model PROVIDER:NAME, or start `kgagent serve` with one."
 
 
 def _many(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=f"{help} Repeatable.")
 
 
-@command(*MODEL, *TOOLS, "daily_cost_usd", "daily_tokens")
+@command(*MODEL, *TOOLS, "workers", "daily_cost_usd", "daily_tokens")
 def run(
     settings: Settings,
     given: list[str],
-    text: Annotated[str, Argument(metavar="TEXT", help="What the agent should do or find out.")],
+    text: Annotated[
+        str | None, Argument(metavar="[TEXT]", help="What the agent should do or find out.")
+    ] = None,
+    for_each: Annotated[
+        str | None,
+        Option(
+            metavar="QUERY", help="A SELECT or its file: one goal for each solution, with its {variables}."
+        ),
+    ] = None,
+    batch: Annotated[
+        str | None, Option(metavar="IRI", help="The goals' batch. With no text, go on with that batch.")
+    ] = None,
+    batch_max_cost_usd: Annotated[
+        float | None, Option(min=0, help="The most dollars that the whole batch may spend.")
+    ] = None,
+    batch_max_tokens: Annotated[
+        int | None, Option(min=1, help="The most tokens that the whole batch may use.")
+    ] = None,
+    dry_run: DryRun = False,
     planner: Annotated[
         str | None, Option(metavar="NAME", help="react, plan_and_execute, reflexion, supervisor or your own.")
     ] = None,
@@ -51,41 +72,68 @@ def run(
     max_cost_usd: MaxCost = None,
     max_wall_time: MaxWallTime = None,
 ) -> int:
-    """Insert a goal, and show its steps and its answer.
+    """Insert a goal and show its steps and its answer, or a batch of goals and show its progress.
 
-    A server that is running on the data folder takes the goal, with its own model and capabilities.
-    Otherwise this command runs that one goal. Ctrl-C cancels it.
+    A server that is running on the data folder takes the goals, with its own model and capabilities.
+    Otherwise this command runs them, and no others. Ctrl-C cancels a goal, but leaves a batch queued.
     """
+    from kgagent.cli import batches, data, goals
+
+    options = {"planner": planner, "agent": agent, "tools": tools, "session": session, "about": about}
+    options |= {"source_graphs": sources, "target_graph": target_graph}
+    shared = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
+    shared |= {
+        name: value for name, value in {**options, "review": review or None}.items() if value is not None
+    }
+    whole: dict[str, Any] = {"max_cost_usd": batch_max_cost_usd, "max_tokens": batch_max_tokens}
+    if text is not None and for_each is not None:
+        query = data.sparql_text(for_each, "check the path.")
+        if dry_run:
+            with opened(settings) as kg:
+                batches.show_drafts(kg, query, text, batch, shared)
+            return 0
+        with _taking_goals(settings, given, shared) as (kg, run_here):
+            limits = {f"batch_{name}": limit for name, limit in whole.items()}
+            made = kg.for_each(query, text, batch=batch, **limits, **shared)
+            return batches.see_through(kg, made, run_here=run_here)
+    if text is None and (batch is None or for_each is not None):
+        raise BadInput("Give the goal's text, or --batch alone to go on with a batch.")
+    if dry_run or (text is not None and any(limit is not None for limit in whole.values())):
+        raise BadInput("--dry-run and the limits for a whole batch go with --for-each; add a query.")
+    if text is not None:
+        with _taking_goals(settings, given, shared, create=True) as (kg, run_here):
+            return goals.see_through(kg, kg.submit(text, batch=batch, **shared), run_here=run_here)
+    if shared:
+        raise BadInput("The batch's goals exist already, so leave out the flags for new goals.")
+    with _taking_goals(settings, given, None) as (kg, run_here):
+        found = kg.batch(batch or "")
+        if run_here and not (settings.model or settings.capabilities or found.progress().is_at_rest):
+            raise ModelUnavailable(_NO_MODEL)
+        found.limit(**whole)
+        return batches.see_through(kg, found, run_here=run_here)
+
+
+@contextmanager
+def _taking_goals(
+    settings: Settings, given: list[str], goal: dict[str, Any] | None, *, create: bool = False
+) -> "Iterator[tuple[KnowledgeGraph, bool]]":
+    """The store, and whether this process must do the work. `goal` has the options of the goals to come."""
     from kgagent.cli import goals
     from kgagent.runtime.opening import has_server
 
     run_here = not has_server(settings)
     if not run_here:
         goals.refuse_ignored(settings, given)
-    elif not (settings.model or agent or planner not in (None, *_MODEL_PLANNERS)):
-        raise ModelUnavailable(
-            "No model is set; give --model PROVIDER:NAME, or start `kgagent serve` with one."
-        )
-    with opened(settings, create=True, with_code=run_here) as kg:
+    elif goal is not None and not (
+        settings.model or "agent" in goal or goal.get("planner", "react") not in _MODEL_PLANNERS
+    ):
+        raise ModelUnavailable(_NO_MODEL)
+    with opened(settings, create=create, with_code=run_here) as kg:
         if not run_here:
-            terminal.note(
-                (f"The server on {settings.store_name} takes this goal, with its own model.", "dim")
-            )
+            terminal.note((f"The server on {settings.store_name} does the work, with its own model.", "dim"))
         elif settings.model:
             kg.workspace.models(None)  # so that a misspelt name leaves no goal behind
-        goal = kg.submit(
-            text,
-            planner=planner,
-            agent=agent,
-            tools=tools or (),
-            session=session,
-            about=about or (),
-            source_graphs=sources or (),
-            target_graph=target_graph,
-            review=review,
-            **_limits(max_steps, max_tokens, max_cost_usd, max_wall_time),
-        )
-        return goals.see_through(kg, goal, run_here=run_here)
+        yield kg, run_here
 
 
 @command(*MODEL, *TOOLS)
@@ -105,6 +153,7 @@ def resume(
     from kgagent.agent import again
     from kgagent.cli import following, goals
     from kgagent.history.runs import root_of
+    from kgagent.history.steering import new_limits
 
     limits = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
     with opened(settings) as kg:
@@ -117,6 +166,10 @@ def resume(
             goals.refuse_ignored(settings, given)
             return _resume_on_server(kg, record, limits)
     with opened(settings, with_code=True) as kg:
+        if record.goal and record.status is Status.QUEUED and not record.task:  # such as a retry
+            if change := new_limits(record.goal, Limits(**limits)):
+                kg.store.update(change)
+            return goals.see_through(kg, record.goal, run_here=True)
         _require_model(kg, record)
         return _go(kg, again.resume(kg.workspace, record.iri, **limits))
 

@@ -1,18 +1,22 @@
-"""Commands that steer a run: approve and cancel."""
+"""Commands that steer runs, named or chosen by batch and status: approve, cancel and retry."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from kgagent.cli import terminal, wording
-from kgagent.cli.app import RunName, command, opened
+from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, opened
 from kgagent.errors import BadInput, NotFound
-from kgagent.history.records import Status
+from kgagent.history.records import RunRecord, Status
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from kgagent.history.listing import WaitingCall
     from kgagent.runtime.graph import KnowledgeGraph
+
+SHOWN = 20
 
 
 @command()
@@ -21,33 +25,44 @@ def approve(
     name: Annotated[
         str | None, Argument(metavar="[CALL|RUN]", help="One call, or a run for all of its calls that wait.")
     ] = None,
+    batch: Batch = None,
+    status: WithStatus = None,
     reject: Annotated[bool, Option("--reject", help="Refuse it; the model is told so.")] = False,
     reason: Annotated[str | None, Option(help="Why, for the history and, on a rejection, the model.")] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
 ) -> None:
     """Approve or reject calls that wait, or list them."""
     from kgagent.cli.following import show_waiting
     from kgagent.history.listing import short_id, waiting_calls
-    from kgagent.history.runs import root_of
+    from kgagent.runtime import batches, requests
 
-    if name is None and (reject or reason):
-        raise BadInput("Name the call or the run to answer; `kgagent approve` alone lists what waits.")
+    is_listing = name is None and batch is None and status is None
+    if is_listing and (reject or reason):
+        raise BadInput("Name the call, run or batch to answer; `kgagent approve` alone lists what waits.")
+    is_named = not is_listing and _is_named(name, batch, status)
     with opened(settings) as kg:
-        if name is None:
+        if is_listing:
             calls = waiting_calls(kg.store)
-            return (
-                show_waiting(calls, stderr=False) if calls else terminal.note("No call waits for approval.")
-            )
-        for call in (calls := _calls(kg, name)):
-            kg.approve(call.iri, not reject, reason)
+        else:
+            calls = _calls(kg, name or "") if is_named else batches.to_approve(kg.store, batch, status)
+        if not (is_listing or dry_run):
+            requests.approve(kg.store, [call.iri for call in calls], not reject, reason)
+        if as_json:
+            terminal.say_json([{"id": short_id(call.iri), **asdict(call)} for call in calls])
+        elif not calls:
+            terminal.note("No call waits for approval.")
+        elif is_listing or dry_run:
+            show_waiting(calls, stderr=False)
+            if not is_listing:
+                terminal.say(
+                    f"Would {'reject' if reject else 'approve'} {terminal.count(len(calls), 'call')}."
+                )
+        else:
             verb = "Rejected" if reject else "Approved"
-            terminal.say(f"{verb} {short_id(call.iri)}  {call.tool}  {terminal.brief(call.input)}")
-        root = root_of(kg.store, calls[0].run)
-        if root.goal and kg.is_served:
-            return terminal.note("The server goes on with the run.")
-        when = " now, not when a server next starts" if root.goal else ""
-        return terminal.note(
-            f"To go on{when}: {wording.command_line(settings, 'resume', short_id(root.iri))}"
-        )
+            for call in calls:
+                terminal.say(f"{verb} {short_id(call.iri)}  {call.tool}  {terminal.brief(call.input)}")
+            _advise(kg, [call.run for call in calls])
 
 
 def _calls(kg: "KnowledgeGraph", name: str) -> "list[WaitingCall]":
@@ -64,14 +79,33 @@ def _calls(kg: "KnowledgeGraph", name: str) -> "list[WaitingCall]":
 
 
 @command()
-def cancel(settings: Settings, run: RunName) -> None:
-    """Stop a run and the runs that it delegated to."""
+def cancel(
+    settings: Settings,
+    names: Runs = None,
+    batch: Batch = None,
+    status: WithStatus = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stop runs and the runs that they delegated to."""
+    from kgagent.runtime import batches, requests
+
+    is_named = _is_named(names, batch, status)
+    with opened(settings) as kg:
+        found = _named(kg, names) if is_named else batches.to_cancel(kg.store, batch, status)
+        if len(found) == 1 and not (dry_run or as_json):
+            return _cancel_one(kg, found[0])
+        found = [run for run in found if not run.status.is_final]
+        if not dry_run:
+            requests.cancel(kg.store, found)
+        return _report(kg, found, "Would cancel" if dry_run else "Cancelled", as_json)
+
+
+def _cancel_one(kg: "KnowledgeGraph", record: RunRecord) -> None:
     from kgagent.cli import goals
     from kgagent.history.listing import short_id
 
-    with opened(settings) as kg:
-        record = kg.run(run)
-        status = goals.cancel(kg, record.iri)
+    status = goals.cancel(kg, record.iri)
     name = f"The run {short_id(record.iri)}"
     if status is Status.CANCELLED and not record.status.is_final:
         terminal.say(f"{name} is cancelled.")
@@ -79,3 +113,68 @@ def cancel(settings: Settings, run: RunName) -> None:
         terminal.say(f"{name} had already ended: {status}.")
     else:
         terminal.say(f"{name} is told to stop, and will once its process answers.")
+
+
+@command()
+def retry(
+    settings: Settings,
+    names: Runs = None,
+    batch: Batch = None,
+    status: Annotated[str | None, Option(help="Only the runs with this status. Default: Failed.")] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a new run of goals that have ended, as they now stand."""
+    from kgagent.runtime import batches, requests
+
+    is_named = _is_named(names, batch, status)
+    with opened(settings) as kg:
+        found = _named(kg, names) if is_named else batches.to_retry(kg.store, batch, status)
+        new = requests.retry(kg.store, found, dry_run=dry_run)
+        _report(kg, found, "Would retry" if dry_run else "Queued a retry of", as_json)
+        if new and not (dry_run or as_json):
+            _advise(kg, new)
+
+
+def _is_named(names: Sequence[str] | None, batch: str | None, status: str | None) -> bool:
+    if bool(names) == (batch is not None or status is not None):
+        raise BadInput("Either name what to act on, or choose it with --batch and --status.")
+    return bool(names)
+
+
+def _named(kg: "KnowledgeGraph", names: list[str] | None) -> list[RunRecord]:
+    return list({run.iri: run for run in map(kg.run, names or ())}.values())
+
+
+def _report(kg: "KnowledgeGraph", found: list[RunRecord], verb: str, as_json: bool) -> None:
+    """The runs as they were when they were chosen."""
+    from kgagent.cli.traces import summary
+    from kgagent.history.listing import goal_text, short_id
+
+    if as_json:
+        return terminal.say_json([summary(kg.store, run) for run in found])
+    for run in found[:SHOWN]:
+        terminal.say(f"{short_id(run.iri)}  {run.status}  {terminal.brief(goal_text(kg.store, run), 100)}")
+    if len(found) > SHOWN:
+        terminal.say(f"and {len(found) - SHOWN:,} more; --json lists them all")
+    return terminal.say(f"{verb} {terminal.count(len(found), 'run')}.")
+
+
+def _advise(kg: "KnowledgeGraph", runs: list[str]) -> None:
+    """Who goes on with runs that are ready to."""
+    from kgagent.cli.batches import go_on_line
+    from kgagent.history.listing import short_id
+    from kgagent.history.runs import root_of
+
+    roots = {root.iri: root for root in (root_of(kg.store, run) for run in runs)}.values()
+    idle = [root for root in roots if not (root.goal and kg.is_served)]
+    if len(idle) < len(roots):
+        terminal.note(f"The server goes on with the run{'s' * (len(roots) > 1)}.")
+    lines = {
+        go_on_line(kg.settings, root.batch, run_here=True)
+        if root.batch
+        else wording.command_line(kg.settings, "resume", short_id(root.iri)): root.goal
+        for root in idle
+    }
+    for line, goal in list(lines.items())[:SHOWN]:
+        terminal.note(f"To go on{' now, not when a server next starts' if goal else ''}: {line}")

@@ -12,7 +12,7 @@ from kgagent.agent.result import totals
 from kgagent.cli import terminal, wording
 from kgagent.history import runs
 from kgagent.history.journal import steps_of
-from kgagent.history.listing import goal_text, short_id
+from kgagent.history.listing import goal_of, goal_text, retried_by, short_id, triples_changed
 from kgagent.history.records import Completion, Invocation, RunRecord, Status, Step
 from kgagent.history.steps import read_steps
 from kgagent.store.base import Store
@@ -25,15 +25,29 @@ def summary(store: Store, run: RunRecord) -> Node:
     spent = run.input_tokens, run.output_tokens, run.cost_usd
     if run.status is Status.RUNNING or runs.children(store, run.iri):  # then the stored totals are not all
         spent = totals([*read_steps(store, run.iri).values(), *steps_below(store, run.iri)])
-    plain = ("iri", "status", "goal", "principal", "session", "fork_of", "queued", "started", "ended")
+    plain = (
+        "iri",
+        "status",
+        "principal",
+        "session",
+        "batch",
+        "fork_of",
+        "retry_of",
+        "queued",
+        "started",
+        "ended",
+    )
     ending = ("wall_time_s", "answer", "cites", "error", "reason", "terminated_by")
     return {
         "id": short_id(run.iri),
         "text": goal_text(store, run),
+        "goal": None if run.parent else goal_of(store, run),
+        "retried_by": retried_by(store, run.iri),
         "planner": run.task and run.task.planner,
         "agent": run.task and run.task.agent,
         **{name: getattr(run, name) for name in plain + ending},
         **dict(zip(("input_tokens", "output_tokens", "cost_usd"), spent, strict=True)),
+        **dict(zip(("triples_added", "triples_removed"), triples_changed(store, run.iri), strict=True)),
     }
 
 
@@ -91,6 +105,8 @@ def _run_tree(run: Node, full: bool) -> Tree:
         run["terminated_by"],
         run["agent"] or run["planner"],
         run["fork_of"] and f"fork of {short_id(run['fork_of'])}",
+        run["retry_of"] and f"retry of {short_id(run['retry_of'])}",
+        run["retried_by"] and f"retried as {short_id(run['retried_by'])}",
         started,
         run["wall_time_s"] and wording.seconds(run["wall_time_s"]),
         wording.spending(run["input_tokens"], run["output_tokens"], run["cost_usd"]),

@@ -1,7 +1,10 @@
-"""How commands write amounts, statuses and the next command to type."""
+"""How commands write amounts, ages, statuses and the next command to type."""
 
+import re
 import shlex
+from datetime import UTC, datetime, timedelta
 
+from kgagent.errors import BadInput
 from kgagent.runtime.settings import Settings, read_settings
 
 LIMIT_FLAGS = {
@@ -10,6 +13,7 @@ LIMIT_FLAGS = {
     "MaxCost": "--max-cost-usd",
     "MaxWallTime": "--max-wall-time",
 }
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _COLOURS = {"Succeeded": "green", "Failed": "red", "Running": "cyan", "Queued": "cyan"}
 
 
@@ -25,8 +29,12 @@ def dollars(cost: float | None) -> str:
     return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
 
 
-def spending(input_tokens: int, output_tokens: int, cost: float | None) -> str:
-    return f"{input_tokens:,} tokens in, {output_tokens:,} out · {'cost ' * (cost is None)}{dollars(cost)}"
+def cost(usd: float | None) -> str:
+    return "cost " * (usd is None) + dollars(usd)
+
+
+def spending(input_tokens: int, output_tokens: int, usd: float | None) -> str:
+    return f"{input_tokens:,} tokens in, {output_tokens:,} out · {cost(usd)}"
 
 
 def seconds(duration: float) -> str:
@@ -38,6 +46,12 @@ def age(duration: float) -> str:
         if duration >= size:
             return f"{duration // size:.0f}{unit}"
     return f"{max(duration, 0):.0f}s"
+
+
+def ago(age: str) -> datetime:
+    if not (match := re.fullmatch(r"([0-9]{1,5})([smhdw])", age)):
+        raise BadInput(f"{age!r} is not an age; write up to five digits and s, m, h, d or w, as in 90d.")
+    return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
 
 
 def command_line(settings: Settings, *words: str) -> str:

@@ -125,6 +125,11 @@ def has_runs(store: Store, batch: str) -> bool:
     return bool(select(store, f"SELECT ?run {{ {pattern} }} LIMIT 1", batch=IRI(batch)))
 
 
+def goals_in(store: Store, batch: str) -> set[str]:
+    pattern = in_history("?run trails:batch ?batch ; trails:goal ?goal")
+    return {goal for (goal,) in select(store, f"SELECT ?goal {{ {pattern} }}", batch=IRI(batch))}
+
+
 def current_runs(store: Store, batch: str | None, status: Status | None) -> list[str]:
     """Runs that are no other's child and have not been retried, in the order of their goals."""
     start = "?run trails:batch ?batch" if batch else "?run trails:status ?wanted"

@@ -104,8 +104,12 @@ def insert(
 
 def chosen(store: Store, batch: str | None, status: str | None) -> list[RunRecord]:
     """The runs that can be steered: neither another's child, nor replaced by a retry."""
-    found = listing.current_runs(store, batch and existing(store, batch), listing.status_named(status))
-    return [runs.read_run(store, run) for run in found]
+    return [runs.read_run(store, run) for run in _current(store, batch, status)]
+
+
+def _current(store: Store, batch: str | None, status: str | None) -> list[str]:
+    iri = None if batch is None else existing(store, batch)  # an empty name must not stand for every batch
+    return listing.current_runs(store, iri, listing.status_named(status))
 
 
 def to_retry(store: Store, batch: str | None, status: str | None) -> list[RunRecord]:
@@ -122,7 +126,7 @@ def to_cancel(store: Store, batch: str | None, status: str | None) -> list[RunRe
 
 def to_approve(store: Store, batch: str | None, status: str | None) -> list[WaitingCall]:
     """A sub-agent's call goes by the run at the top."""
-    roots = set(listing.current_runs(store, batch and existing(store, batch), listing.status_named(status)))
+    roots = set(_current(store, batch, status))
     return [call for call in listing.waiting_calls(store) if runs.root_of(store, call.run).iri in roots]
 
 

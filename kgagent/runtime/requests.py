@@ -66,7 +66,9 @@ def cancel(store: Store, records: Iterable[RunRecord], principal: str | None = N
     say(store, (record.iri for record in records if not record.status.is_final), principal, cancel=True)
 
 
-def retry(store: Store, records: Sequence[RunRecord], principal: str | None = None) -> list[str]:
+def retry(
+    store: Store, records: Sequence[RunRecord], principal: str | None = None, *, dry_run: bool = False
+) -> list[str]:
     """Give each run's goal a new run. Gives the new runs."""
     for record in records:
         if not record.goal:
@@ -77,6 +79,8 @@ def retry(store: Store, records: Sequence[RunRecord], principal: str | None = No
             raise Refused(
                 f"<{record.iri}> is still {record.status}; only a run that has ended can be retried."
             )
+    if dry_run:
+        return []
     for goal in (record.goal for record in records if record.goal):
         if goals.read(store, goal).all("cancel"):  # which would cancel the new run as well
             store.update(Update(_UNCANCEL, bindings={"goal": node(goal)}, principal=principal_iri(principal)))
