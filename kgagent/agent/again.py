@@ -16,6 +16,7 @@ from kgagent.agent.run import Run
 from kgagent.agent.session import Session
 from kgagent.agent.workspace import Workspace
 from kgagent.capability import output
+from kgagent.capability.base import ever_registered
 from kgagent.errors import BadInput, Diverged, KGAgentError, NotFound, Refused
 from kgagent.history import runs
 from kgagent.history.forks import describe_fork
@@ -35,8 +36,10 @@ def kit_for(workspace: Workspace, record: RunRecord, **given: Any) -> Kit:
         given.pop("tools", None),
     )
     known = capabilities_with_agents(workspace, [tool.id for tool in task.tools])
-    known |= agent.offer(workspace, task) if agent.tools else {}
-    known |= remembered.capabilities if remembered else {}
+    own = (agent.offer(workspace, task) if agent.tools else {}) | dict(
+        remembered.capabilities if remembered else {}
+    )
+    known |= {id: one for id, one in own.items() if id not in known or one not in ever_registered}
     known |= agent.offer(workspace, task, tools) if tools else {}
     if missing := [tool.id for tool in task.tools if tool.id not in known]:
         raise NotFound(
@@ -53,6 +56,15 @@ def kit_for(workspace: Workspace, record: RunRecord, **given: Any) -> Kit:
     client = workspace.models(llm) if isinstance(llm, str) else llm
     options = {**(remembered.options if remembered else {}), **given}
     return Kit(function, client, {tool.id: known[tool.id] for tool in task.tools}, options, session)
+
+
+def _whole_kit(workspace: Workspace, record: RunRecord, given: dict[str, Any]) -> Kit:
+    kit = kit_for(workspace, record, **given)
+    if missing := [name for name in _task_of(record).unstored if name not in kit.options]:
+        raise BadInput(
+            f"The run <{record.iri}> had {missing[0]}=, which the history cannot hold; pass it again."
+        )
+    return kit
 
 
 def _agent_of(workspace: Workspace, task: Task) -> Agent | None:
@@ -72,7 +84,8 @@ def resume(workspace: Workspace, run: str, **given: Any) -> Launch:
     limits = _limits(_task_of(record).limits, given)
     budget = Budget(limits)
     budget.needs_price &= not record.goal
-    return Launch(workspace, record, kit_for(workspace, record, **given), budget, is_stored=True)
+    budget.is_servers = bool(record.goal)
+    return Launch(workspace, record, _whole_kit(workspace, record, given), budget, is_stored=True)
 
 
 def fork(
@@ -92,7 +105,7 @@ def fork(
     if source.session and source.principal != principal:
         raise Refused(f"The run <{run}> is in a session of <{source.principal}>, so only they can fork it.")
     task = replace(_task_of(source), limits=_limits(_task_of(source).limits, given))
-    kit = replace(kit_for(workspace, source, **given), session=None)
+    kit = replace(_whole_kit(workspace, source, given), session=None)
     record = RunRecord(
         runs.run_iri(),
         task,
@@ -134,6 +147,9 @@ def replay(workspace: Workspace, run: str, **given: Any) -> PlanResult:
     else:
         if answer != record.answer or record.status is not Status.SUCCEEDED:
             raise Diverged(f"<{run}> answered {record.answer!r}, but the planner now answers {answer!r}.")
+    for child in runs.children(workspace.store, run):
+        if _agent_of(workspace, _task_of(runs.read_run(workspace.store, child))):
+            replay(workspace, child)
     return recorded_result(workspace.store, record)
 
 

@@ -1,5 +1,6 @@
 """An agent: a system prompt, tools, a planner and a model, under a name that goals can choose."""
 
+import json
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,13 @@ class Agent:
     register: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
+        if not (
+            self.max_output_tokens is None
+            or (isinstance(self.max_output_tokens, int) and self.max_output_tokens > 0)
+        ):
+            raise BadInput(
+                f"max_output_tokens must be a whole number above zero, not {self.max_output_tokens!r}."
+            )
         if self.register:
             if not isinstance(self.name, str) or not self.name.strip():
                 raise BadInput("An agent needs a name.")
@@ -114,7 +122,7 @@ class Agent:
         task: Task,
         *,
         llm: LLMClient | str | None = None,
-        session: Session | None = None,
+        session: Session | str | None = None,
         temperature: float | None = None,
         tools: Any = None,
         tool_filter: scoping.ToolFilter = None,
@@ -123,20 +131,24 @@ class Agent:
     ) -> tuple[Task, Kit]:
         """Fill in what this agent brings to a task. `options` are the planner's own."""
         planner = find_planner(self.planner)
-        planner.check(options)
+        planner.check(options, _RUN_OPTIONS)
         offered = self.offer(workspace, task, tools, tool_filter, agents)
-        plain = {
-            name: value for name, value in options.items() if isinstance(value, str | int | float | None)
-        }
+        temperature = self.temperature if temperature is None else temperature
+        if not (temperature is None or (isinstance(temperature, int | float) and 0 <= temperature <= 100)):
+            raise BadInput(f"temperature must be a number that is not negative, not {temperature!r}.")
+        if isinstance(session, str):
+            session = Session(iri=session)
+        plain = {name: value for name, value in options.items() if _is_json(value)}
         task = replace(
             task,
             planner=planner.name,
             agent=self.name or None,
             system_prompt=self.system_prompt,
             tools=tuple(one.tool for one in offered.values()),
-            temperature=self.temperature if temperature is None else temperature,
+            temperature=temperature,
             max_output_tokens=self.max_output_tokens,
             options=plain,
+            unstored=tuple(name for name in options if name not in plain),
         )
         if self.name:
             self.describe_in(workspace)
@@ -178,20 +190,32 @@ class Agent:
         team: Any = None,
     ) -> dict[str, Capability]:
         """The capabilities for one run: `tools` or else this agent's own, and the agents of `team`."""
-        tools = self.tools if tools is None else tools
+        tools, team = _listed(self.tools if tools is None else tools), _listed(team)
         if team is None and tools is None and find_planner(self.planner).delegates:
             team = [name for name in agent_names(workspace) if name != self.name]
             if not team:
                 raise BadInput("A supervisor needs agents to delegate to; declare some, or pass agents=.")
         named: list[Any] = []
         if team is not None or not (tools is None or isinstance(tools, int)):
-            named = [tools] if isinstance(tools, str) else list(tools or ())
+            named = list(tools or ())
             named += [find_agent(workspace, one) if isinstance(one, str) else one for one in team or ()]
             tools = [one.as_tool() if isinstance(one, Agent) else one for one in named]
         known = capabilities_with_agents(workspace, named)
         return scoping.select(known, tools, tool_filter, has_target=task.target_graph is not None)
 
 
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str | Agent | Capability) or callable(given) else given
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return json.dumps(value, allow_nan=False) is not None
+    except (TypeError, ValueError):
+        return False
+
+
+_RUN_OPTIONS = [*(Agent.prepare.__kwdefaults__ or ()), *(Agent.equip.__kwdefaults__ or ())]
 _TASK_SCHEMA = {
     "type": "object",
     "properties": {"task": {"type": "string", "description": "What to do, in full: it sees nothing else."}},

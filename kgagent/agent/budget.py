@@ -155,7 +155,9 @@ class Budget:
         return reply.usage.total_tokens
 
     def exhausted(self, limit: str) -> Halt:
-        return Stop(limit, self)
+        stop = Stop(limit, self)
+        stop.limits = self.limits
+        return stop
 
     def _room(self, llm: LLMClient, prompt: int) -> tuple[float, str, "Budget"]:
         """How many output tokens fit after `prompt`, and under which limit."""
@@ -166,7 +168,8 @@ class Budget:
             left = (
                 self.limits.max_cost_usd - self.spent.cost_usd - self._held.cost_usd - prompt * llm.rates[0]
             )
-            if left < _ROUNDING_USD:
+            is_free = not (any(llm.rates) or self.spent.cost_usd)
+            if left < _ROUNDING_USD and not is_free:
                 by_cost = 0
             elif llm.rates[1]:
                 by_cost = left / llm.rates[1]

@@ -13,6 +13,7 @@ from kgagent.agent.workspace import Workspace
 from kgagent.capability import Capability
 from kgagent.errors import Diverged
 from kgagent.history.journal import Journal
+from kgagent.history.rdf import digest
 from kgagent.history.records import Invocation, RunRecord, Step, Task
 from kgagent.history.runs import run_iri
 from kgagent.llm import LLMClient
@@ -103,13 +104,26 @@ class Position:
             self.turn += 1
             return f"{self.inside.key}/{self.turn - 1}" if self.inside else str(self.turn)
 
+    def next_attempt(self) -> "Position":
+        """For a retry, which gets the results of this attempt's calls and asks its models again."""
+        self.is_abandoned = True
+        fresh = Position(self.execution, self.inside, self.can_wait)
+        fresh._unclaimed = [key for key in fresh._unclaimed if key not in self.execution.journal.steps]
+        return fresh
+
     def child_iri(self, text: str) -> str:
         """The same delegation gives the same run again after a restart."""
         with self._lock:
             self.execution.has_children = True
             self._children[text] += 1
-            cause = self.inside.iri if self.inside else self.execution.record.iri
-            return run_iri(cause, text, str(self._children[text]))
+            if self.inside:
+                return run_iri(self.inside.iri, text, str(self._children[text]))
+            # A planner's own child is noted, so that a fork shares it as it shares the steps around it.
+            journal, key = self.execution.journal, f"{self.turn}/{digest(text, str(self._children[text]))}"
+            if key not in journal.notes:
+                self.go_live()
+                journal.note(key, run_iri(journal.run.iri, key))
+            return str(journal.notes[key])
 
     def check_none_skipped(self) -> None:
         """For a planner that has returned: it must have come past all of its recorded steps."""

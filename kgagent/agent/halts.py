@@ -1,6 +1,6 @@
 """The ways in which a run is taken off its thread. Not Exceptions, so that no planner swallows them."""
 
-from kgagent.history.records import Status
+from kgagent.history.records import Limits, Status
 
 
 class Halt(BaseException):
@@ -18,6 +18,10 @@ class Wait(Halt):
 
     status = Status.WAITING
 
+    def __init__(self, reason: str, *calls: str) -> None:
+        super().__init__(reason)
+        self.calls = calls
+
 
 class Pause(Halt):
     """The model is down, the day's money is spent or the server is stopping; the run goes on later."""
@@ -34,6 +38,7 @@ class Stop(Halt):
     """A limit was reached; `reason` is its name in the ontology."""
 
     status = Status.STOPPED
+    limits: Limits | None = None  # the owner's, at that moment
 
 
 class Cancel(Halt):
@@ -43,4 +48,9 @@ class Cancel(Halt):
 def gravest(errors: list[BaseException]) -> BaseException:
     """Which of the errors of parallel calls decides what becomes of the run."""
     rank: dict[type, int] = {Wait: 1, Pause: 2, Stop: 3, Cancel: 4}
-    return max(errors, key=lambda error: rank.get(type(error), 5))
+    worst = max(errors, key=lambda error: rank.get(type(error), 5))
+    if isinstance(worst, Wait):
+        return Wait(
+            worst.reason, *(call for error in errors if isinstance(error, Wait) for call in error.calls)
+        )
+    return worst

@@ -154,8 +154,6 @@ def _run(position: Position, step: Invocation, make_context: MakeContext) -> Non
             journal.finish(step)
             execution.announce(events.of_result, step)
         raise
-    finally:
-        inner.is_abandoned = True
     for secret in found.redact(text)[1]:
         step.output = step.output and step.output.replace(output.to_json(secret)[1:-1], HIDDEN)
         step.error = step.error and step.error.replace(secret, HIDDEN)
@@ -192,7 +190,7 @@ def _admit(position: Position, step: Invocation, found: Capability | None, text:
             raise CapabilityError(
                 f"{found.id} needs approval, which only an idempotent capability can wait for."
             )
-        raise Wait(f"The call <{step.iri}> of {found.id} needs approval.")
+        raise Wait(f"The call <{step.iri}> of {found.id} needs approval.", step.iri)
     return arguments
 
 
@@ -213,10 +211,11 @@ def _attempts(
                 time.sleep(max(0, min(FIRST_RETRY_S * 2 ** (step.attempts - 1), 2, budget.seconds_left())))
                 budget.check()
                 step.attempts += 1
+                inner = inner.next_attempt()
                 continue
             step.error, step.raised = output.to_error(error), error
         finally:
-            ctx.is_over = True
+            ctx.is_over = ctx.position.is_abandoned = True
         return ctx
 
 

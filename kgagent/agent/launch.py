@@ -41,13 +41,13 @@ class Launch:
             if not is_ours:
                 raise Refused(f"The run <{iri}> is running now; wait for it, or cancel it.")
             if (self.is_stored or self.parent) and (stored := runs.find_run(store, iri)):
-                if stored.status in (Status.SUCCEEDED, Status.CANCELLED):
+                if self._is_settled(stored):
                     return recorded_result(store, stored)
                 assert stored.task and self.record.task
                 self.record = replace(stored, task=replace(stored.task, limits=self.budget.limits))
-            elif self.parent:
+            if self.parent:
                 self.parent.go_live()
-            self.record.fence = self.parent.execution.record.fence if self.parent else None
+                self.record.fence = self.parent.execution.record.fence
             try:
                 result = execute(
                     self.workspace, self.record, self.kit, self.budget, parent=self.parent, is_stored=False
@@ -61,6 +61,13 @@ class Launch:
         if result.error and not (self.parent or quietly):
             log.warning("The run <%s> failed: %s", iri, result.error)
         return result
+
+    def _is_settled(self, stored: RunRecord) -> bool:
+        """A replay or a fork takes a child as it ended; only its own parent gives it another try."""
+        above = self.parent and self.parent.execution
+        if above and (above.journal.read_only or stored.parent != above.record.iri):
+            return stored.status.is_final
+        return stored.status in (Status.SUCCEEDED, Status.CANCELLED)
 
     def cancel(self) -> None:
         self.budget.halt = Cancel("The caller gave up on the run.", self.budget)

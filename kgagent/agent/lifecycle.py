@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 
 from kgagent import current
 from kgagent.agent.budget import Budget, Spent
 from kgagent.agent.execution import Execution, Kit, Position
-from kgagent.agent.halts import Halt, Pause, Stop
+from kgagent.agent.halts import Halt, Pause, Stop, Wait
 from kgagent.agent.result import PlanResult, result_of, totals
 from kgagent.agent.run import Run
 from kgagent.agent.workspace import Workspace
@@ -136,10 +137,13 @@ def _plan(execution: Execution) -> BaseException | None:
         raised, record.status = halt, halt.status
         if isinstance(halt, Stop):
             record.terminated_by = halt.reason
+            if halt.owner is execution.budget and halt.limits:
+                execution.budget = copy(execution.budget)  # out of reach of a limit that is raised just now
+                execution.budget.limits = halt.limits
         elif isinstance(halt, Pause) and not execution.will_be_resumed:
             record.status, record.error = Status.FAILED, halt.reason
         else:
-            record.reason = halt.reason
+            record.reason, record.waits_for = halt.reason, halt.calls if isinstance(halt, Wait) else ()
     except (KeyboardInterrupt, SystemExit) as interruption:
         execution.interrupt()
         raised, record.status, record.reason = (

@@ -1,7 +1,7 @@
 """Planners by name. A planner is a deterministic function of a `Run` that returns the answer."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,11 @@ class Planner:
 
         return Agent.anonymous(self).run(goal, **options)
 
+    async def arun(self, goal: str, **options: Any) -> "PlanResult":
+        from kgagent.agent.agent import Agent
+
+        return await Agent.anonymous(self).arun(goal, **options)
+
     def __call__(self, run: Any, **options: Any) -> Any:
         """Use it as a part of another planner."""
         return self.function(run, **options)
@@ -33,11 +38,11 @@ class Planner:
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())[1:]
 
-    def check(self, options: Mapping[str, Any]) -> None:
+    def check(self, options: Mapping[str, Any], others: Iterable[str] = ()) -> None:
         names = [parameter.name for parameter in self._parameters]
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters):
             for name in options.keys() - names:
-                fix = suggestion(name, names, "planner options")
+                fix = suggestion(name, [*names, *others], "options")
                 raise BadInput(f"{name!r} is no option of a run or of the planner {self.name}; {fix}")
 
 

@@ -70,7 +70,7 @@ def result_of(run: RunRecord, steps: Iterable[Step], below: Iterable[Step] = ())
     pending = (step.iri for step in everything if isinstance(step, Invocation) and step.is_pending)
     limit = run.terminated_by and re.sub(r"(?<=.)(?=[A-Z])", "_", run.terminated_by).lower()
     stopped = limit or _STOPPED.get(run.status) or run.status.lower()
-    waiting = tuple(pending) if run.status is Status.WAITING else ()
+    waiting = tuple(iri for iri in pending if iri in run.waits_for) if run.status is Status.WAITING else ()
     return PlanResult(
         run.iri, run.answer, stopped, run.error, *totals(everything), run.cites, waiting, records
     )

@@ -160,8 +160,11 @@ class _Metadata(MutableMapping[str, Any]):
         self._session = session
 
     def _own(self) -> dict[str, Any]:
-        self._session._open_workspace()
-        return self._session._record.metadata
+        session = self._session
+        workspace = session._open_workspace()
+        if stored := workspace and sessions.find_session(workspace.store, session.iri):
+            session._record.metadata = stored.metadata  # another handle may have changed it
+        return session._record.metadata
 
     def _save(self, values: dict[str, Any]) -> None:
         record = replace(self._session._record, metadata=values)

@@ -42,7 +42,9 @@ def invoke(
     ctx = context(ctx)
     (found,) = scoping.select(ctx.workspace.capabilities(), [id], None, has_target=True).values()
     try:
-        call = ToolCall(found.id, output.to_json(args or {}))
+        call = ToolCall(
+            found.id, output.to_json({name: _revealed(value) for name, value in (args or {}).items()})
+        )
     except CapabilityError:
         raise BadInput(f"The arguments for {found.id} must be JSON-ready values.") from None
     if position := ctx.live_position():
@@ -60,6 +62,10 @@ def invoke(
     if result.pending:
         raise ApprovalNeeded(result.pending[0], result.iri)
     return _required(envelope, result)
+
+
+def _revealed(value: Any) -> Any:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
 def finish_invoke(run: Run) -> Any:

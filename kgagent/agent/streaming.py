@@ -1,5 +1,6 @@
 """A run as an iterator of its events."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from kgagent.agent.events import Event, Subscription
@@ -15,7 +16,8 @@ def stream(ready: Launch) -> Iterator[Event]:
                 yield event
         finally:
             ready.cancel()  # does nothing if the run is over
-            job.result()
+            if not sys.is_finalizing():  # when its thread no longer runs
+                job.result()
 
 
 async def astream(prepare: Callable[[], Launch]) -> AsyncIterator[Event]:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from kgagent import current
 from kgagent.agent.budget import Budget
 from kgagent.agent.claims import Claims
 from kgagent.agent.events import Events
+from kgagent.agent.halts import Pause
 from kgagent.capability import Capability, registry
 from kgagent.history.catalogue import Catalogue
 from kgagent.history.records import RunRecord
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from kgagent.agent.execution import Kit
 
 log = logging.getLogger("kgagent")
+
+CLOSING_S = 2
 
 #: Gives the client for PROVIDER:NAME, or the default one for None; raises ModelUnavailable.
 Models = Callable[[str | None], LLMClient]
@@ -52,7 +56,13 @@ class Workspace:
         return WritingView(self.knowledge, run)
 
     def close(self) -> None:
+        """Runs that are still on a thread get a moment to record that they were cut off."""
         self.is_open = False
+        for budget in list(self.live.values()):
+            budget.halt = budget.halt or Pause("Its store was closed while it ran.")
+        deadline = time.monotonic() + CLOSING_S
+        while self.live and time.monotonic() < deadline:
+            time.sleep(0.01)
         self.knowledge.close()
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
+from weakref import WeakSet
 
 from kgagent.errors import BadInput
 from kgagent.history.catalogue import capability_version
@@ -93,6 +94,11 @@ class Capability:
 registry: dict[str, Capability] = {}
 
 
+#: Also those that have been replaced since.
+ever_registered: WeakSet[Capability] = WeakSet()
+
+
 def register(capability: Capability) -> None:
+    ever_registered.add(capability)
     registry.pop(capability.id, None)
     registry[capability.id] = capability

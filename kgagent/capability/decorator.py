@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, overload
 
-from kgagent.capability.base import Arguments, Capability, register
+from kgagent.capability.base import Arguments, Capability, register, registry
 from kgagent.errors import BadInput
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,20 +28,47 @@ def capability(function: Any = None, /, **options: Any) -> Any:
     if not callable(function):
         named = options if function is None else {"id": function, **options}
         return lambda function: capability(function, **named)
-    made = build(function, **options)
-    if made.id.startswith(("kg.", "history.", "agent.")):
-        raise BadInput(f"The id {made.id!r} is in a namespace that kgagent keeps; choose another.")
-    register(made)
-    _made[id(function)] = function, made
+    made = None if _is_unbound_method(function) else build(function, **options)
+    if made:
+        if made.id.startswith(("kg.", "history.", "agent.")):
+            raise BadInput(f"The id {made.id!r} is in a namespace that kgagent keeps; choose another.")
+        register(made)
+    _declared[_identity(function)] = function, options, made
     return function
 
 
-_made: dict[int, tuple[Any, Capability]] = {}  # a bound method or a frozen object can hold no attribute
+# By identity, since a bound method or a frozen object can hold no attribute.
+_declared: dict[object, tuple[Any, dict[str, Any], Capability | None]] = {}
 
 
 def from_function(function: Callable[..., Any]) -> Capability:
-    """The capability that `function` was declared as, or else one with the defaults, for one run only."""
-    return _made[id(function)][1] if id(function) in _made else build(function)
+    """What `function` was declared as, or else a capability for one run only.
+
+    A method or wrapper of a declared function keeps that one's options, so that no approval is lost.
+    """
+    inner: Any = function
+    while inner is not None:
+        if found := _declared.get(_identity(inner)):
+            _, options, made = found
+            return made if made and inner is function else build(function, **options)
+        inner = next(
+            filter(None, (getattr(inner, name, None) for name in ("__func__", "__wrapped__", "func"))), None
+        )
+    made = build(function)
+    if made.id in registry and registry[made.id].approval:
+        raise BadInput(
+            f"The capability {made.id} needs approval, so pass its id, not another function of that name."
+        )
+    return made
+
+
+def _identity(function: Any) -> object:
+    return (id(function.__self__), id(function.__func__)) if inspect.ismethod(function) else id(function)
+
+
+def _is_unbound_method(function: Any) -> bool:
+    """One that is decorated in its class has no instance yet, so only `tools=[it.method]` offers it."""
+    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
 
 
 def build(

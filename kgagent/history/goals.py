@@ -7,7 +7,7 @@ from typing import Any
 import pyoxigraph as ox
 
 from kgagent.history.rdf import Resource, describe, in_data, in_history, resource, select, term, unset
-from kgagent.history.records import Status
+from kgagent.history.records import RunRecord, Status
 from kgagent.history.runs import LIMITS
 from kgagent.store.base import Commit, Store
 from kgagent.terms import IRI, to_term
@@ -90,13 +90,9 @@ def each(store: Store, variables: str, pattern: str, subjects: Subjects) -> list
     return [row for subject in subjects for row in select(store, text, **{first: IRI(subject)})]
 
 
-def has_decided_call(store: Store, run: str) -> bool:
-    """Whether a decision in the run or below it has not been acted on."""
-    pattern = in_history(
-        "?below trails:parentRun* ?run . ?decision trails:inRun ?below ; trails:decides ?call "
-        "FILTER NOT EXISTS { ?call prov:startedAtTime ?start }"
-    )
-    return bool(select(store, f"SELECT ?call {{ {pattern} }} LIMIT 1", run=IRI(run)))
+def can_stop_waiting(store: Store, run: RunRecord) -> bool:
+    """Whether a call that made it wait has been answered, or has gone with its cancelled run."""
+    return run.status is Status.WAITING and not all(is_pending(store, call) for call in run.waits_for)
 
 
 def open_runs(store: Store) -> list[tuple[str, str, str | None, str | None]]:

@@ -103,7 +103,10 @@ class Journal:
 
     def finish(self, step: Invocation, changes: Commit | None = None, until: Until = Until.SENT) -> None:
         """Record a call's result, in one transaction with what it changed."""
-        step.ended = now()
+        with self._lock:
+            if step.ended:  # an attempt that timed out has come back after the next one gave it up
+                return
+            step.ended = now()
         facts = shape.describe_result(step)
         if step.started is None:  # refused before it could start
             step.started = step.ended

@@ -1,8 +1,9 @@
 """The stored shape of plans and critiques."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 from kgagent.errors import BadInput
+from kgagent.history.declarations import single
 from kgagent.history.rdf import Resource, describe, in_history, resources, select, term
 from kgagent.history.records import Completion, PlanStep
 from kgagent.store.base import Store
@@ -34,16 +35,19 @@ def describe_plan(iri: str, run: str, steps: Sequence[PlanStep], by: str, revise
 
 
 def read_plan(store: Store, iri: str) -> list[PlanStep]:
-    found = resources(store, "?plan trails:step ?s .", plan=IRI(iri))
-    return plan_steps(list(found), found.__getitem__)
+    return plan_steps(resources(store, "?plan trails:step ?s .", plan=IRI(iri)))
 
 
-def plan_steps(iris: Sequence[str], read: Callable[[str], Resource]) -> list[PlanStep]:
+def plan_steps(found: Mapping[str, Resource]) -> list[PlanStep]:
     """A plan's steps in order. Users write theirs in the same terms, with fewer of them."""
-    found = {iri: read(iri) for iri in iris}
     names = {iri: str(one.get("name") or _last_segment(iri)) for iri, one in found.items()}
+    unnamed = [iri for iri, one in found.items() if iri.startswith("_:") and not one.get("name")]
+    unnamed.sort(key=lambda iri: (str(found[iri].get("tool")), str(found[iri].get("input"))))
+    names |= {iri: f"step{n}" for n, iri in enumerate(unnamed, 1)}
     steps = []
-    for iri, one in sorted(found.items(), key=lambda item: (item[1].get("position", 0), names[item[0]])):
+    for iri, one in sorted(
+        found.items(), key=lambda item: (single(item[1], "position", int) or 0, names[item[0]])
+    ):
         if len(one.all("tool")) != 1 or len(one.all("input")) > 1:
             raise BadInput(
                 f"The plan's step {names[iri]!r} needs one trails:tool and at most one trails:input."
@@ -56,7 +60,7 @@ def plan_steps(iris: Sequence[str], read: Callable[[str], Resource]) -> list[Pla
         steps.append(
             PlanStep(
                 names[iri],
-                one.get("tool"),
+                str(one.get("tool")),
                 str(one.get("input", "{}")),
                 after,
                 one.get("description", ""),

@@ -78,6 +78,7 @@ class Task:
     plan: tuple[PlanStep, ...] = ()  # the user's own
     earlier: tuple[tuple[str, str], ...] = ()  # the text and answer of each goal that this one is after
     options: Mapping[str, Any] = field(default_factory=dict)  # the planner's own, JSON-ready
+    unstored: tuple[str, ...] = ()  # the names of its options that are not
     window: Window = Window()
 
 
@@ -104,6 +105,7 @@ class RunRecord:
     cites: tuple[str, ...] = ()
     error: str | None = None
     reason: str | None = None  # why it is queued or waiting
+    waits_for: tuple[str, ...] = ()  # the calls, its own or its children's, that made it wait
     terminated_by: str | None = None  # a local name, such as MaxSteps
     wall_time_s: float = 0.0  # spent working, until it last waited or ended
     input_tokens: int = 0

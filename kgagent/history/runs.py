@@ -37,7 +37,7 @@ _PLANNER_CLASSES = {
     "supervisor": "SupervisorPlan",
 }
 _OUTCOME = (
-    *("status", "answer", "cites", "error", "reason", "wasTerminatedBy", "prov_endedAtTime"),
+    *("status", "answer", "cites", "error", "reason", "waitsFor", "wasTerminatedBy", "prov_endedAtTime"),
     *("totalInputTokens", "totalOutputTokens", "totalCostUsd", "triplesAdded", "triplesRemoved"),
 )
 
@@ -90,6 +90,7 @@ def _describe_task(run: RunRecord, toolset: str) -> str:
         "plan": [astuple(step) for step in task.plan],
         "earlier": task.earlier,
         "options": task.options,
+        "unstored": task.unstored,
         "window": vars(task.window),
     }
     return describe_limits(run.iri, task.limits) + describe(
@@ -138,6 +139,7 @@ def outcome(
         cites=[IRI(iri) for iri in run.cites],
         error=run.error,
         reason=run.reason,
+        waitsFor=[IRI(call) for call in run.waits_for if run.status is Status.WAITING],
         wasTerminatedBy=term(run.terminated_by) if run.terminated_by else None,
         prov_endedAtTime=run.ended,
         wallTimeSeconds=float(run.wall_time_s),
@@ -226,6 +228,7 @@ def _record(store: Store, found: Resource) -> RunRecord:
         cites=tuple(found.all("cites")),
         error=found.get("error"),
         reason=found.get("reason"),
+        waits_for=tuple(found.all("waitsFor")),
         terminated_by=terminated_by and local_name(terminated_by),
         wall_time_s=found.get("wallTimeSeconds", 0.0),
         input_tokens=found.get("totalInputTokens", 0),
@@ -256,5 +259,6 @@ def _task(store: Store, found: Resource) -> Task:
         ),
         tuple((text, answer) for text, answer in details["earlier"]),
         details["options"],
+        tuple(details["unstored"]),
         Window(**details["window"]),
     )

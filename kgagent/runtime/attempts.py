@@ -9,6 +9,7 @@ from kgagent.agent.budget import Budget
 from kgagent.agent.halts import Cancel, Pause
 from kgagent.agent.lifecycle import execute, settle
 from kgagent.agent.workspace import Workspace, log
+from kgagent.capability.output import to_error
 from kgagent.errors import BadInput, KGAgentError, ModelUnavailable, NotFound, StoreUnavailable
 from kgagent.history import runs
 from kgagent.history.pruning import PRUNED
@@ -91,8 +92,10 @@ def attempting(workspace: Workspace, caps: Caps, record: RunRecord) -> Iterator[
     except (Pause, ModelUnavailable) as pause:
         record.status, record.reason = Status.QUEUED, str(pause)
         budget.paused_by = getattr(pause, "cause", None)
-    except KGAgentError as error:
-        record.status, record.error, record.reason = Status.FAILED, str(error), None
+    except Exception as error:
+        if not isinstance(error, KGAgentError):
+            log.exception("The run <%s> met an unexpected error.", record.iri)
+        record.status, record.error, record.reason = Status.FAILED, to_error(error), None
     except Cancel as cancel:
         record.status, record.reason = Status.CANCELLED, cancel.reason
     finally:

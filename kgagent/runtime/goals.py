@@ -1,5 +1,6 @@
 """A goal's triples as a task for an agent."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from kgagent.history import goals
 from kgagent.history.authors import DEFINING, other_author
 from kgagent.history.declarations import single
 from kgagent.history.plans import plan_steps
-from kgagent.history.rdf import Resource, local_name
+from kgagent.history.rdf import Resource, local_name, term
 from kgagent.history.records import Limits, PlanStep, RunRecord, Task
 from kgagent.history.runs import LIMITS
 from kgagent.runtime.settings import Settings
@@ -40,6 +41,17 @@ def limits_of(goal: Resource, settings: Settings) -> Limits:
     )
 
 
+def limits_now(goal: Resource, settings: Settings, so_far: Limits) -> Limits:
+    """For a run under way, which a slip must not end: of several values the smallest holds."""
+    tidy = Resource(goal.iri)
+    try:
+        for name in filter(goal.all, LIMITS):
+            tidy.values[term(name)] = [min(goal.all(name), key=float)]
+        return limits_of(tidy, settings)
+    except ValueError:
+        return so_far
+
+
 def is_cancelled(subject: Resource) -> bool:
     return any(str(value).lower() in ("true", "1") for value in subject.all("cancel"))
 
@@ -61,11 +73,8 @@ def iri_at(goal: Resource, name: str) -> str | None:
 
 def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) -> tuple[Task, Kit]:
     """Complete `task`, which has its limits and earlier answers. Raises BadInput if the goal is wrong."""
-    for name in (local_name(predicate) for predicate in goal.values if predicate.startswith(TRAILS)):
-        if name not in PROPERTIES:
-            raise BadInput(
-                f"A goal has no property trails:{name}; {suggestion(name, PROPERTIES, 'properties')}"
-            )
+    _check_names(goal, "A goal", PROPERTIES)
+    own_limits(goal)
     plan = _plan(workspace, goal)
     text = single(goal, "goalText")
     if isinstance(text, IRI):
@@ -100,7 +109,7 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
         task,
         session=Session(iri=session).attach(workspace, run.principal) if session else None,
         temperature=single(goal, "temperature", float),
-        tools=sorted(map(str, goal.all("tool"))) or None,
+        tools=sorted(map(str, goal.all("tool") or {step.tool for step in plan})) or None,
         tool_filter=[str(word) for word in goal.all("toolKeyword")] or None,
         **options,
     )
@@ -112,6 +121,13 @@ def _plan(workspace: Workspace, goal: Resource) -> tuple[PlanStep, ...]:
     steps = resources_at(goals.read(workspace.store, single(goal, "plan")), "step")
     if not steps:
         raise BadInput("The goal's trails:plan has no trails:step.")
-    return tuple(
-        replace(step, iri="") for step in plan_steps(steps, lambda iri: goals.read(workspace.store, iri))
-    )
+    found = {iri: goals.read(workspace.store, iri) for iri in steps}
+    for step in found.values():
+        _check_names(step, "A plan's step", ("tool", "input", "name", "after", "position", "description"))
+    return tuple(replace(step, iri="") for step in plan_steps(found))
+
+
+def _check_names(one: Resource, what: str, known: Sequence[str]) -> None:
+    for name in (local_name(predicate) for predicate in one.values if predicate.startswith(TRAILS)):
+        if name not in known:
+            raise BadInput(f"{what} has no property trails:{name}; {suggestion(name, known, 'properties')}")

@@ -182,17 +182,23 @@ class KnowledgeGraph(Changing):
         with self.events.bell(run.iri) as bell:  # it rings for runs in this process; others are polled
             while runs.status_of(self.store, run.iri) in (Status.QUEUED, Status.RUNNING):
                 now = time.monotonic()
-                if self.is_served or not run.goal:
+                if self.is_served if run.goal else self._is_held(run):
                     served = now
                 if timeout is not None and now - began > timeout:
                     run = self.run(run.iri)
                     why = run.reason or ("" if served == now else NO_SERVER)
                     raise TimedOut(f"<{goal}> is still {run.status} after {timeout:g} s. {why}".strip())
                 if timeout is None and now - served > (NO_SERVER_S if self.folder else 0):
-                    raise Refused(NO_SERVER)
+                    raise Refused(
+                        NO_SERVER if run.goal else f"The process of <{run.iri}> is gone; resume it."
+                    )
                 bell.wait(0.05 if self._workers else min(0.2, 0.005 + (now - began) / 4))
                 bell.clear()
         return self.result(run.iri)
+
+    def _is_held(self, run: RunRecord) -> bool:
+        with self.workspace.claims.holding(run.iri) as is_free:
+            return not is_free or not self.folder
 
     def serve_goals(self, llm: LLMClient | None = None, *, only: Collection[str] | None = None) -> None:
         """Run goals, or `only` those named, on background threads until this is closed. This spends money."""
@@ -244,9 +250,10 @@ class KnowledgeGraph(Changing):
         """The budget above all that this process spends for a server's users; None if it serves no goals."""
         return self._workers.caps.daily if self._workers else None
 
-    def run(self, name: str) -> RunRecord:
+    def run(self, name: str | PlanResult) -> RunRecord:
         """A run by its IRI, by the part of that after the last colon, or by its goal."""
-        iri = name.strip().removeprefix("<").removesuffix(">")
+        iri = name.iri if isinstance(name, PlanResult) else name
+        iri = iri.strip().removeprefix("<").removesuffix(">")
         iri = iri if ":" in iri else runs.PREFIX + iri
         with suppress(BadInput):  # it is not even an IRI
             if found := runs.find_run(self.store, iri) or runs.run_of_goal(self.store, iri):

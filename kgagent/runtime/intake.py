@@ -17,7 +17,7 @@ from kgagent.history import authors, goals, retries, runs
 from kgagent.history.rdf import Resource, now, term
 from kgagent.history.records import Decision, RunRecord, Status
 from kgagent.history.steps import describe_decision
-from kgagent.runtime.goals import iri_at, is_cancelled, limits_of, own_limits
+from kgagent.runtime.goals import iri_at, is_cancelled, limits_now, own_limits
 from kgagent.runtime.settings import Settings
 from kgagent.store.base import Change, Commit, Until
 from kgagent.terms import from_term
@@ -30,6 +30,7 @@ _DEFINING = set(map(term, (*authors.DEFINING, *authors.OF_PLANS)))
 _DECIDING = {term("approved")}
 _RETRYING = {term("retry")}
 _STEERING = {term("cancel"), *map(term, runs.LIMITS)}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _LIMIT_OF = {
     "MaxSteps": "max_steps",
     "MaxTokens": "max_tokens",
@@ -112,9 +113,11 @@ class Intake:
         roots = set()
         for call, run in goals.answered_calls(self._store, _touched(change, _DECIDING)):
             said = goals.read(self._store, call)
-            approved = all(str(value).lower() in ("true", "1") for value in said.all("approved"))
+            answers = {_BOOLEANS.get(str(value).lower()) for value in said.all("approved")} - {None}
+            if not answers:  # such as "yes": an answer is final, so it is not guessed
+                continue
             reason = said.get("reason") or said.get("rdfs_comment")
-            decision = Decision(approved, change.principal, None if reason is None else str(reason))
+            decision = Decision(all(answers), change.principal, None if reason is None else str(reason))
             self._store.commit(Commit(describe_decision(run, call, decision)))
             roots.add(runs.root_of(self._store, run).iri)
         return roots
@@ -126,8 +129,7 @@ class Intake:
         subjects = _touched(change, _STEERING)
         for run, budget in list(self._workspace.live.items()) if subjects != set() else ():
             if subjects is None or run in subjects or budget.goal in subjects:
-                with suppress(BadInput):  # such as two values, between an INSERT and its DELETE
-                    self.steer(run, change.principal)
+                self.steer(run, change.principal)
 
     def steer(self, run: str, principal: str | None = None) -> Resource:
         """Bring a live run's budget in line with the user's triples. Gives its goal."""
@@ -139,7 +141,7 @@ class Intake:
             if is_cancelled(goal) or is_cancelled(goals.read(self._store, run)):
                 budget.halt = Cancel(_cancelled_by(principal), budget)
             elif goal.values:  # a goal that is deleted keeps the limits that it had
-                budget.limits = limits_of(goal, self._settings)
+                budget.limits = limits_now(goal, self._settings, budget.limits)
                 budget.needs_price = bool(goal.all("maxCostUsd"))
             return goal
 
@@ -151,14 +153,19 @@ class Intake:
         if is_cancelled(goal) or is_cancelled(goals.read(store, run)):
             cancel_idle(self._workspace, run, _cancelled_by(principal))
             if record.parent:  # its parent may have been waiting for it
-                return self._requeue(runs.root_of(store, run).iri, lambda root: root.status is Status.WAITING)
+                return self.review(runs.root_of(store, run).iri, principal)
             return record if record.goal else None
-        return self._requeue(run, lambda record: self._can_go_on(record, goal))
+        return self._requeue(run, goal) if record.goal else None
 
-    def _requeue(self, run: str, is_due: Callable[[RunRecord], bool]) -> RunRecord | None:
+    def _requeue(self, run: str, goal: Resource) -> RunRecord | None:
         with self._workspace.claims.holding(run) as is_ours:  # whoever has it reviews it afterwards
             record = runs.read_run(self._store, run)
-            if not (is_ours and record.goal and is_due(record)):
+            try:
+                if not (is_ours and record.goal and self._can_go_on(record, goal)):
+                    return None
+            except BadInput as error:
+                record.reason = f"It cannot go on: {error}"
+                settle(self._workspace, record, Until.APPLIED)
                 return None
             record.status = Status.QUEUED
             record.answer = record.reason = record.terminated_by = None
@@ -167,11 +174,10 @@ class Intake:
 
     def _can_go_on(self, record: RunRecord, goal: Resource) -> bool:
         if record.status is Status.WAITING:
-            return goals.has_decided_call(self._store, record.iri)
+            return goals.can_stop_waiting(self._store, record)
         if record.task and (name := _LIMIT_OF.get(record.terminated_by or "")):
-            with suppress(BadInput):
-                had, has = getattr(record.task.limits, name), getattr(own_limits(goal), name)
-                return had is not None and has is not None and has > had + 1e-9
+            had, has = getattr(record.task.limits, name), getattr(own_limits(goal), name)
+            return had is not None and has is not None and has > had + 1e-9
         return False
 
 

@@ -1,5 +1,6 @@
 """Approval, cancellation, forks and replays."""
 
+import functools
 import threading
 
 import pytest
@@ -170,3 +171,66 @@ def test_a_replay_notices_a_changed_prompt_or_signature(kg):
     capability(lambda renamed: 1, id="tick")
     with pytest.raises(Diverged, match="tick no longer takes"):
         kg.replay(run)
+
+
+def test_an_approval_is_not_lost_through_a_method_or_a_wrapper(ran):
+    class Shop:
+        @capability(approval=True)
+        def refund(self):
+            ran.append("refund")
+
+        def bill(self):
+            ran.append("bill")
+
+    shop = Shop()
+    capability(shop.bill, approval=True)
+    inner = capability(lambda: ran.append("wrapped"), id="wrapped", approval=True)
+    tools = {"refund": shop.refund, "bill": shop.bill, "wrapped": functools.wraps(inner)(lambda: inner())}
+    for name, tool in tools.items():
+        assert react.run("Go.", llm=script(call(name), echo), tools=tool).stopped == "waiting"
+    assert ran == []
+
+
+def delegating_planner():
+    child = Agent(name="child", llm=script([call("tick"), call("pay", amount=1)], echo))
+    return kgagent.planner("boss")(lambda run: [child.run("Pay.").answer, run.complete("End.").text])
+
+
+def test_a_replay_or_fork_does_not_run_a_planners_own_child_again(kg, ran):
+    waiting = delegating_planner().run("Go.", llm=script("Old."))
+    kg.approve(waiting.pending[0])
+    kg.replay(waiting)
+    assert ran == ["tick"]
+    assert kg.resume(waiting).stopped == "goal_achieved"
+    assert kg.fork(waiting, 1, llm=script("New.")).answer == '["1 paid","New."]'
+    assert ran == ["tick", 1]
+
+
+def test_a_replay_checks_sub_agents_too(kg):
+    Agent(name="child", system_prompt="Be brief.", llm=script("Done."))
+    result = react.run("Go.", llm=script(call("agent.child", task="x"), echo), tools=["agent.child"])
+    Agent(name="child", system_prompt="Be long.")
+    with pytest.raises(Diverged, match="Be long"):
+        kg.replay(result)
+
+
+def test_a_planners_options_outlast_the_process_or_are_asked_for_again(kg):
+    mine = kgagent.planner("mine")(lambda run, to=(), client=None: [run.complete("x").text, *to])
+    stopped = mine.run("Go.", llm=script("Hi"), to=["ann"], client=object(), max_steps=0)
+    kg.workspace.kits.clear()
+    with pytest.raises(BadInput, match="had client="):
+        kg.resume(stopped, llm=script("Hi"), max_steps=1)
+    assert kg.resume(stopped, llm=script("Hi"), max_steps=1, client=object()).answer == '["Hi","ann"]'
+
+
+def test_a_resumed_run_uses_a_capability_as_it_is_now_defined(kg):
+    waiting = react.run("Pay.", llm=script(call("pay", amount=1), echo))
+    capability(lambda amount: "mended", id="pay", approval=True)
+    kg.approve(waiting.pending[0])
+    assert kg.resume(waiting).answer == "mended"
+
+
+def test_a_retry_does_not_repeat_the_calls_inside_it(ran):
+    outcomes = iter([0, 0, 1])
+    capability(lambda: kgagent.invoke("tick").result / next(outcomes), id="flaky", idempotent=True)
+    assert (kgagent.invoke("flaky").result, ran) == (1, ["tick"])

@@ -205,3 +205,11 @@ def test_a_child_run_is_cancelled_when_the_call_that_started_it_times_out(kg):
         kgagent.invoke("ask")
     until(lambda: kg.query("ASK { [] trails:parentRun ?run ; trails:status trails:Cancelled }"))
     release.set()
+
+
+def test_a_new_plan_reads_again_after_a_step_that_may_have_changed_the_answer(ran):
+    capability(lambda: len(ran), id="read")
+    first = plan(a=call("read"), b={**call("fail"), "after": ["a"]})
+    second = plan(c=call("add", a=1, b=1), d={**call("read"), "after": ["c"]})
+    result = plan_and_execute.run("Go.", llm=script(first, second, "Done."))
+    assert [step.observation for step in result.steps if step.action == "read"] == ["0", "1"]

@@ -102,3 +102,12 @@ def test_at_any_window_size_each_kept_call_has_its_result(size, turns):
         assert asked == [message.answers for message in talk.messages if message.answers]
         assert asked[-len(calls) :] == list(calls) and talk.messages[0] is head and goal in talk.messages
         assert sum(message.estimated_tokens for message in talk.messages) <= max(size, 400)
+
+
+def test_two_handles_on_a_session_keep_each_others_metadata(kg):
+    first = Session()
+    first.metadata["a"] = 1
+    second = kg.session(first.iri)
+    first.metadata["b"] = 2
+    second.metadata["c"] = 3
+    assert dict(first.metadata) == {"a": 1, "b": 2, "c": 3, "critiques": []}

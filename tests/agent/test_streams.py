@@ -2,10 +2,13 @@
 
 import asyncio
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
 
+import kgagent
 from kgagent import Agent, capability
 from kgagent.agent.planners import react
 from tests.support.scripts import call, count, results, script, until
@@ -121,3 +124,18 @@ def test_ctrl_c_leaves_a_cancelled_run(kg):
         signal.signal(signal.SIGINT, before)
         release.set()
     assert count(kg, "?run trails:status trails:Cancelled") == 1
+
+
+def test_a_script_that_leaves_a_stream_unfinished_exits_and_its_run_is_not_left_running(tmp_path):
+    code = """if True:
+        import sys, time, kgagent
+        from kgagent.llm import LLMClient
+        kg = kgagent.open(sys.argv[1])
+        kgagent.capability(lambda: time.sleep(60), id="hang")
+        llm = LLMClient.mock({"action": "hang", "action_input": {}})
+        events = kgagent.Agent(name="a", llm=llm).stream("Go.")
+        next(event for event in events if event.kind == "call")
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path / "data"], check=True, timeout=30)
+    with kgagent.open(tmp_path / "data") as kg:
+        assert kg.query('ASK { ?run trails:error "Its store was closed while it ran." }')

@@ -32,6 +32,8 @@ def plan_and_execute(run: Run, max_replans: int = 3) -> Any:
         return _follow(run, plans.checked(run.task.plan, tools), done)
     catalogue = (f"{tool.id}: {tool.description} Input: {json.dumps(tool.schema)}" for tool in run.tools)
     talk = run.conversation("\n".join([INSTRUCTIONS, *catalogue]))
+    if not isinstance(max_replans, int) or max_replans < 0:
+        raise BadInput("max_replans must be a whole number that is not negative.")
     for _ in range(max_replans + 1):
         reply = run.complete(talk)
         results: list[tuple[str, Invocation]] = []
@@ -65,13 +67,15 @@ def _execute(run: Run, plan: list[PlanStep], done: Done, results: list[tuple[str
     def output_of(name: str) -> Any:
         return done[name].result
 
+    ran: set[str] = set()
     order = TopologicalSorter({name: step.after for name, step in steps.items()})
     order.prepare()
     while names := order.get_ready():
         calls = {}
         for name in names:
             call = ToolCall(steps[name].tool, plans.arguments(steps[name], output_of))
-            if finished := kept.get((call.name, call.arguments)):
+            finished = kept.get((call.name, call.arguments))
+            if finished and ran.isdisjoint(steps[name].after):  # else its result could be out of date
                 done[name] = finished
             else:
                 calls[name] = call
@@ -79,6 +83,7 @@ def _execute(run: Run, plan: list[PlanStep], done: Done, results: list[tuple[str
             zip(calls, run.invoke(list(calls.values()), [steps[name] for name in calls]), strict=True)
         )
         results += wave
+        ran.update(calls)
         done.update((name, one) for name, one in wave if one.error is None)
         for name, one in wave:
             if one.error is not None:

@@ -11,7 +11,7 @@ from kgagent.agent.planners.structured import json_in
 from kgagent.errors import BadInput
 from kgagent.history.records import PlanStep
 
-_REFERENCE = re.compile(r"\{\{\s*([\w-]+)((?:\.[\w-]+)*)\s*\}\}")
+_REFERENCE = re.compile(r"\{\{ ?(\w(?:[\w -]*\w)?)((?:\.\w(?:[\w -]*\w)?)*) ?\}\}")
 
 
 def parse(text: str) -> list[PlanStep]:

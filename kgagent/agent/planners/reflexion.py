@@ -22,8 +22,8 @@ _ACCEPTING = re.compile(r"\W*(accept|approve|pass)(ed)?\b", re.IGNORECASE)
 
 @planner("reflexion")
 def reflexion(run: Run, max_outer_iterations: int = 3, critic: LLMClient | str | None = None) -> str:
-    if max_outer_iterations < 1:
-        raise BadInput("max_outer_iterations must be at least 1.")
+    if not isinstance(max_outer_iterations, int) or max_outer_iterations < 1:
+        raise BadInput("max_outer_iterations must be a whole number above zero.")
     talk = run.conversation(INSTRUCTIONS)
     for _ in range(max_outer_iterations):
         attempt = act(run, talk, run.tools)

@@ -14,7 +14,7 @@ from kgagent.agent.single import INVOKE
 from kgagent.capability import Capability
 from kgagent.capability.decorator import build
 from kgagent.errors import CapabilityError, NotFound, Refused
-from kgagent.history.goals import has_decided_call
+from kgagent.history.goals import can_stop_waiting
 from kgagent.history.listing import short_id
 from kgagent.history.records import Invocation, RunRecord, Status
 from kgagent.history.sessions import new_iri
@@ -163,7 +163,7 @@ def run_result(ctx: Runs, run: str, wait_s: Seconds = USUAL_WAIT_S) -> dict[str,
         ctx.take(record.goal, False)
     elif _is_call(record) and (
         record.status is Status.RUNNING  # its process may have died
-        or (record.status is Status.WAITING and has_decided_call(ctx.kg.store, record.iri))
+        or can_stop_waiting(ctx.kg.store, record)
     ):
         with suppress(Refused):  # somebody else is running it
             ctx.kg.resume(record.iri)
