@@ -23,3 +23,6 @@ HISTORY = "urn:kgagent:history"
 
 #: Who acts when nobody is named.
 LOCAL_PRINCIPAL = "urn:kgagent:principal:local"
+
+#: Whoever wrote straight into the store, past kgagent.
+UNKNOWN_PRINCIPAL = "urn:kgagent:unknown-author"

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 
 import pyoxigraph as ox
 
-from kgagent.errors import BadInput, Refused, TooLarge
+from kgagent.errors import BadInput, TooLarge
 from kgagent.store import limits, network
 from kgagent.store.base import Options, Update, View
 from kgagent.store.graphs import HISTORY_GRAPH, UserGraph, check_writable
 from kgagent.store.sparql.bindings import Functions, bind
 from kgagent.store.sparql.effects import Effects, effects_of
+from kgagent.store.sparql.fences import fence_graphs
 from kgagent.store.sparql.names import names_in
 from kgagent.store.sparql.operations import Data, Manage, Modify, Operation, Reader, Target
-from kgagent.store.sparql.tokens import Place, Tokens, tokenize
+from kgagent.store.sparql.tokens import Tokens, tokenize
 from kgagent.store.transactions import Transaction, empty_named_graphs
 from kgagent.vocabulary import PREFIXES
 
@@ -170,32 +171,14 @@ class _Writer:
 
     def _without_history(self, where: range) -> str:
         """The engine takes no dataset for an update, so each GRAPH is fenced where it stands."""
-        tokens, edits = self._tokens, dict(self._edits)
-        filters: dict[int, str] = {}  # by a group's closing brace
-        for keyword in tokens.find("GRAPH", where):
-            name, group = keyword + 1, tokens.opened.get(keyword + 2)
-            if group is None:
-                raise SyntaxError
-            if tokens.kinds[name] != "variable":
-                edits[name] = str(self._readable(self._iri(name)))
-                continue
-            graph = tokens.spelling(name)
-            if tokens.find("SELECT", range(group.start, group.end)):
-                # The engine matches it against every graph, by a variable that no filter can name.
-                raise Refused(
-                    f"An update of the data cannot have a sub-select inside GRAPH {graph}; "
-                    "put GRAPH inside the sub-select."
-                )
-            fence = f" FILTER(!BOUND({graph}) || !sameTerm({graph}, {HISTORY_GRAPH})) "
-            # The idle filters keep the new group from making `OPTIONAL GRAPH ...` valid.
-            edits[keyword], edits[group.end] = "FILTER(true) { GRAPH", f"}} {fence} }} FILTER(true)"
-            # An inner group, as of EXISTS, may be matched before the variable is bound.
-            for start in tokens.find("{", range(group.start + 1, group.end)):
-                if (inner := tokens.opened[start]).place is Place.PATTERN:
-                    filters[inner.end] = filters.get(inner.end, "") + fence
-        for end, fence in filters.items():
-            edits[end] = fence + edits.get(end, "}")
-        return tokens.render(where, edits)
+        edits = fence_graphs(
+            self._tokens,
+            where,
+            self._edits,
+            lambda name: self._readable(self._iri(name)),
+            lambda graph: f"!sameTerm({graph}, {HISTORY_GRAPH})",
+        )
+        return self._tokens.render(where, edits)
 
     def _refuse_history_terms(self, where: range) -> None:
         if not self._options.history_terms or self._tokens.find("GRAPH", where):
