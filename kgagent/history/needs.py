@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyoxigraph as ox
 
 from kgagent.history import changes, proposals
+from kgagent.history.changes import Statement
 from kgagent.history.rdf import Resource, in_data, in_history, now, select
 from kgagent.store.base import Store
 from kgagent.terms import IRI
@@ -21,7 +22,8 @@ def why_kept(store: Store, root: Resource, tree: Sequence[str]) -> str | None:
     statements = changes.of_runs(store, tree)
     if any(one.review_status in (*proposals.OPEN, proposals.APPROVED) for one in statements):
         return "with changes that wait for review"
-    if _holds_any(store, [one.quad for one in statements if one.position and not one.is_superseded]):
+    applied = [one for one in statements if one.position]
+    if _holds_any(store, _decided_by(store, applied)) or _has_moved(store, applied):
         return "as the provenance of triples in the graph"
     return None
 
@@ -45,6 +47,23 @@ def fork_points(store: Store, run: str) -> list[str]:
 def _is_awaited(store: Store, goal: str) -> bool:
     unfinished = in_history(f"?run trails:goal ?later ; trails:status ?status FILTER(?status IN {OPEN})")
     return _any(store, f"{in_data('?later trails:after ?goal')} FILTER EXISTS {{ {unfinished} }}", goal=goal)
+
+
+def _decided_by(store: Store, applied: Sequence[Statement]) -> list[ox.Quad]:
+    """An undone statement counts only at the head of others' chain, where it says what was there at first."""
+    live, own = [one for one in applied if not one.is_superseded], {one.iri for one in applied}
+    headed = changes.chains(store, {one.quad for one in live if one.undone_by and one.position == 1})
+    shared = [quad for quad, chain in headed.items() if any(one.iri not in own for one in chain)]
+    return [one.quad for one in live if not one.undone_by] + shared
+
+
+def _has_moved(store: Store, applied: Sequence[Statement]) -> bool:
+    """Whether an addition is now in another graph, as when a user promotes what a run wrote."""
+    added = {one.quad for one in applied if one.adds and not one.undone_by}
+    rows = changes.select_each(
+        store, "?s ?p ?o ?g", in_data("?s ?p ?o"), "?s ?p ?o", {tuple(quad.triple) for quad in added}
+    )
+    return any(ox.Quad(*row) not in added for row in rows)
 
 
 def _holds_any(store: Store, quads: Sequence[ox.Quad]) -> bool:

@@ -10,9 +10,9 @@ import pyoxigraph as ox
 from kgagent.agent.context import sole_writer
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import Refused
-from kgagent.history import changes, proposals
+from kgagent.history import changes, proposals, pruning
 from kgagent.history.changes import Statement
-from kgagent.history.rdf import in_data, local_name
+from kgagent.history.rdf import in_data, local_name, resource
 from kgagent.history.records import Status
 from kgagent.history.sessions import new_iri
 from kgagent.store.base import Commit, Store, Until
@@ -41,6 +41,8 @@ def undo(workspace: Workspace, roots: Collection[str], principal: str, *, dry_ru
         mine = [one for one in changes.of_runs(store, runs) if not one.undone_by]
         applied = [one for one in mine if one.position]
         withdrawn = [one for one in mine if one.review_status in (*proposals.OPEN, proposals.APPROVED)]
+        if not mine:
+            _check_not_pruned(store, roots)
         iri = new_iri("undo")
         effect, kept = _reversal(store, applied, iri)
         dangling = _dangling(store, effect)
@@ -69,6 +71,15 @@ def _check_ended(store: Store, runs: list[str]) -> None:
             raise Refused(
                 f"<{run}> is still {local_name(status)}, so nothing was undone; let it end, or cancel it."
             )
+
+
+def _check_not_pruned(store: Store, roots: Collection[str]) -> None:
+    """To say that there is nothing to undo would hide what the run removed."""
+    if roots and all(pruning.is_stub(resource(store, run)) for run in roots):
+        raise Refused(
+            f"<{min(roots)}> was pruned with the record of its changes, so it cannot be undone; "
+            "a backup from before that still has them."
+        )
 
 
 def _reversal(store: Store, statements: list[Statement], undo: str) -> tuple[Commit, dict[ox.Quad, str]]:

@@ -158,6 +158,48 @@ def test_a_run_that_was_undone_goes_with_the_record_of_that(kg, books):
     assert count(kg, "?undo a trails:Undo") == 0
 
 
+FACT = '<urn:ex:earthsea> <urn:ex:by> "Ursula" .'
+
+
+def changing(tool, graph="default", **options):
+    script = model(calling(tool, turtle=FACT), reply("Done."))
+    return react.run("Change.", llm=script, target_graph=graph, **options).iri
+
+
+def test_provenance_stays_when_its_triple_is_moved_to_another_graph(kg, books):
+    run = changing("kg.add", "urn:staging")
+    kg.update("MOVE <urn:staging> TO <urn:main>")
+    assert prune(kg.store, before=now()).runs == 0
+    assert [one.run for one in kg.why("urn:ex:earthsea", "urn:ex:by", "Ursula").origins] == [run]
+    kg.update("DROP GRAPH <urn:main>")
+    assert prune(kg.store, before=now()).runs == 1
+
+
+def test_an_undone_removal_can_be_pruned():
+    with kgagent.open(approve_removals=False) as kg:
+        kg.update(f"INSERT DATA {{ {FACT} }}")
+        kg.undo(changing("kg.remove"))
+        assert prune(kg.store, before=now()).runs == 1
+        assert kg.query(f"ASK {{ {FACT} }}")
+
+
+def test_an_undone_addition_stays_while_the_undo_of_another_run_needs_it(kg, books):
+    first, second = changing("kg.add"), changing("kg.add", ctx=kg.context("bob"))
+    kg.undo(first)
+    assert prune(kg.store, principal="local").runs == 0
+    assert len(kg.undo(second).removed) == 1
+
+
+def test_undoing_a_pruned_run_is_refused():
+    with kgagent.open(approve_removals=False) as kg:
+        kg.update(f"INSERT DATA {{ {FACT} }}")
+        kg.serve_goals(model(calling("kg.remove", turtle=FACT), reply("Done.")))
+        run = kg.wait(kg.submit("Remove.", target_graph="default"), 30)
+        assert prune(kg.store, before=now()).runs == 1
+        with pytest.raises(Refused, match="was pruned"):
+            kg.undo(run.iri)
+
+
 def test_a_change_that_waits_for_review_keeps_its_run(kg, books):
     kg.serve_goals(model(calling("kg.add", turtle='<urn:ex:earthsea> <urn:ex:by> "U" .'), reply("Added.")))
     kg.wait(kg.submit("Add.", target_graph="default", review=True), 30)
