@@ -7,8 +7,9 @@ import rdflib
 
 import kgagent
 from kgagent import IRI, capability
+from kgagent.agent.planners import react
 from kgagent.errors import ApprovalNeeded, BadInput, CapabilityError, Refused, TimedOut
-from tests.support.scripts import call, count
+from tests.support.scripts import call, count, script
 from tests.support.writing import (
     DATA,
     EX,
@@ -113,6 +114,9 @@ def test_what_steers_kgagent_or_checks_the_run_cannot_be_written(kg, step):
         ("ex:bolt ex:note new:thing", "give it a type or an rdfs:label"),
         ('ex:fresh a ex:Supplier ; rdfs:label "Fresh"', "<urn:kgagent:new:NAME>"),
         ('ex:bolt ex:note "soon"^^xsd:date', '"soon" is not a valid xsd:date'),
+        ('ex:bolt ex:note "many"^^xsd:unsignedInt', "not a valid xsd:unsignedInt"),
+        ('ex:bolt ex:note "P1Y"^^xsd:dayTimeDuration', "not a valid xsd:dayTimeDuration"),
+        ('ex:bolt <http://schema.org/nmae> "Bolt"', "schema.org/name"),
         ("foo:bolt ex:city ex:Oslo", "prefix foo: has not been declared"),
         ("ex:bolt ex:city ex:Oslo .\nex:bolt ex:city", "line 2"),
         ("INSERT DATA { ex:bolt ex:city ex:Oslo }", "give only the triples"),
@@ -126,6 +130,40 @@ def test_a_wrong_addition_is_refused_with_the_fix(kg, turtle, expected):
     before = quads(kg)
     assert expected in said(add(turtle))
     assert quads(kg) == before
+
+
+@pytest.mark.parametrize(
+    "turtle",
+    [
+        'ex:bolt <http://schema.org/foundingDate> "1999"',
+        "ex:bolt ex:note 123456789012345678901234567890",
+        "ex:bolt ex:note 0.1234567890123456789012",
+        'ex:bolt ex:note "--12-24"^^xsd:gMonthDay',
+    ],
+)
+def test_an_unusual_but_legal_addition_is_taken(kg, turtle):
+    assert said(add(turtle)) == '{"added":1}'
+
+
+@pytest.mark.parametrize(
+    ("named", "written", "is_taken"),
+    [
+        ("<https://example.net/Bolt_(firm)>", "<https://example.net/Bolt_(firm)>", True),
+        ("(https://example.net/Bolt_Inc.),", "<https://example.net/Bolt_Inc.>", True),
+        ("ex:outside!", "ex:outside", True),
+        ("https://example.net/bolt.html", "<https://example.net/bolt>", False),
+    ],
+)
+def test_an_outside_iri_is_allowed_if_the_goal_names_it(kg, named, written, is_taken):
+    link = f"ex:bolt rdfs:seeAlso {written}"
+    react.run(f"Link {named} to Bolt.", llm=script(add(link), "Done."), target_graph=DATA)
+    assert holds(kg, link) == is_taken
+
+
+def test_removing_an_unlabelled_blank_node_is_refused_with_the_fix(kg):
+    load(kg, 'ex:bolt ex:note [ ex:note "x" ] .')
+    assert "_:label" in said(remove('ex:bolt ex:note [ ex:note "x" ]'))
+    assert "_:label" not in said(remove('ex:bolt ex:note "x"'))
 
 
 def test_a_resource_is_created_under_the_base():

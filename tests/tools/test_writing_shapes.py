@@ -106,7 +106,15 @@ def test_shapes_that_a_host_application_adds_to_its_own_store_apply():
 
 def test_an_ill_formed_shape_stops_the_write_and_says_so(kg):
     load(kg, '[] sh:targetClass ex:Supplier ; sh:path ex:note ; sh:maxCount "many" .')
-    assert "shapes cannot be used" in refusal('ex:bolt ex:note "x"')
+    told = refusal('ex:bolt ex:note "x"')
+    assert "shapes cannot be used" in told and f"correct the shape for <{EX}Supplier>" in told
+
+
+def test_a_qualified_count_that_is_wrong_cannot_get_worse(kg):
+    rule = "sh:path ex:note ; sh:qualifiedValueShape [ sh:datatype xsd:integer ] ; sh:qualifiedMaxCount 1"
+    load(kg, f"ex:bolt ex:note 1, 2 . ex:Notes sh:targetClass ex:Supplier ; sh:property [ {rule} ] .")
+    assert BROKEN in refusal("ex:bolt ex:note 3")
+    assert not refusal('ex:bolt ex:note "text"')
 
 
 def sparql_shape(query):

@@ -1,5 +1,6 @@
 """Refuse what a model made up: IRIs that nothing has, and literals that their datatype does not allow."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -15,14 +16,13 @@ from kgagent.vocabulary import PREFIXES, RDF, RDFS
 
 _SHOWN = 5
 _INTRODUCING = (TYPE, ox.NamedNode(RDFS + "label"), ox.NamedNode(PREFIXES["skos"] + "prefLabel"))
-_CASTS = {
-    **{
-        name: name
-        for name in ("integer", "decimal", "double", "float", "boolean", "date", "dateTime", "time")
-    },
-    **{name: name for name in ("gYear", "gYearMonth", "duration")},
-    **dict.fromkeys(("int", "long", "short", "nonNegativeInteger", "positiveInteger"), "integer"),
-}
+_CASTS = (
+    *("double", "float", "boolean", "date", "dateTime", "time", "gYear", "gYearMonth", "gMonth", "gMonthDay"),
+    *("gDay", "duration", "dayTimeDuration", "yearMonthDuration"),
+)
+# By their form, since the engine casts no number past 64 bits or 18 decimal places.
+_INTEGER = re.compile(r"(?i)(?:unsigned)?(?:byte|short|int|long)|\w*integer")
+_WHOLE, _DECIMAL = re.compile(r"[+-]?[0-9]+"), re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _VOCABULARIES = ("RDF", "RDFS", "OWL", "XSD", "SKOS", "PROV", "DC", "DCTERMS", "DCAT", "FOAF", "ORG", "SDO")
 
 
@@ -63,11 +63,15 @@ def _ill_typed(view: GraphView, triples: Sequence[Pattern]) -> Iterator[str]:
         if isinstance(value, ox.Literal) and (datatype := value.datatype.value).startswith(PREFIXES["xsd"]):
             if not _is_standard(datatype):
                 yield _missing(view, datatype)
-            elif (cast := _CASTS.get(datatype.partition("#")[2])) and not _casts(value.value, cast):
+            elif not _is_valid(value.value, datatype.partition("#")[2]):
                 yield f'"{value.value[:100]}" is not a valid {view.compact(datatype)}'
 
 
-def _casts(text: str, datatype: str) -> bool:
+def _is_valid(text: str, datatype: str) -> bool:
+    if datatype == "decimal" or _INTEGER.fullmatch(datatype):
+        return bool((_DECIMAL if datatype == "decimal" else _WHOLE).fullmatch(text))
+    if datatype not in _CASTS:
+        return True
     cast = f"<{PREFIXES['xsd']}{datatype}>({ox.Literal(text)})"
     return bool(ox.Store().query(f"ASK {{ BIND({cast} AS ?value) FILTER BOUND(?value) }}"))
 
@@ -83,4 +87,5 @@ def _standard() -> dict[str, frozenset[str]]:
     from rdflib import namespace
 
     spaces = [getattr(namespace, name) for name in _VOCABULARIES]
-    return {str(one): frozenset(str(term).removeprefix(str(one)) for term in dir(one)) for one in spaces}
+    terms = {str(one): frozenset(str(term).removeprefix(str(one)) for term in dir(one)) for one in spaces}
+    return terms | {"http://schema.org/": terms[str(namespace.SDO)]}  # graphs use either scheme

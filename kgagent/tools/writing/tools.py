@@ -1,5 +1,6 @@
 """`kg.add` and `kg.remove`."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -60,7 +61,11 @@ def remove(ctx: Any, turtle: str) -> None:
         if not data.holds(quad)
     ]
     if faults:
-        raise BadInput(f"Nothing was removed: {listed(faults)}.")
+        blank = {part for triple in triples for part in triple if isinstance(part, ox.BlankNode)}
+        hint = " Name a blank node by the _:label that kg.describe gives it." * (
+            blank != data.occurring(blank)
+        )
+        raise BadInput(f"Nothing was removed: {listed(faults)}.{hint}")
     view.report = {}
     view.remove(triples)
 
@@ -85,5 +90,7 @@ def _is_in_goal(view: WritingView, iri: str) -> bool:
     """Whether the user named the IRI. A delegated task is a model's text, so it does not count."""
     if not (view.run and view.run.task) or view.run.parent:
         return False
-    words = {word.strip("<>()\"'.,;?") for word in view.run.task.text.split()}
-    return iri in view.run.task.about or iri in words
+    # Punctuation is not stripped from the text, since an IRI can end in it: dbr:Mercury_(planet).
+    names = "|".join(map(re.escape, (iri, view.compact(iri))))
+    named = rf"""(?<![^\s<(\["'`])(?:{names})[>)\]"'`.,;:?!]*(?!\S)"""
+    return iri in view.run.task.about or bool(re.search(named, view.run.task.text))

@@ -39,7 +39,8 @@ _INTEGERS: dict[Any, tuple[int | None, int | None]] = {
 _NESTED = (SH.property, SH.node, SH["not"], SH.qualifiedValueShape)
 _NESTED_LISTS = (SH["and"], SH["or"], SH.xone)
 _PAIRS = (SH.equals, SH.disjoint, SH.lessThan, SH.lessThanOrEquals)
-_TOO_MANY = (SH.MaxCountConstraintComponent, SH.UniqueLangConstraintComponent)
+_QUALIFIED = (SH.QualifiedMaxCountConstraintComponent, SH.QualifiedMinCountConstraintComponent)
+_TOO_MANY = (SH.MaxCountConstraintComponent, SH.UniqueLangConstraintComponent, _QUALIFIED[0])
 
 
 class Violation(NamedTuple):
@@ -115,8 +116,9 @@ class Validator:
             raise
         except Exception as error:  # pySHACL and rdflib raise all kinds for an ill-formed shape
             cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+            where = "".join(getattr(error, "__notes__", ()))
             raise Refused(
-                f"The graph's SHACL shapes cannot be used, so nothing is written: {cause}."
+                f"The graph's SHACL shapes cannot be used, so nothing is written: {cause}{where}."
             ) from error
         finally:
             vars(stringify_blank_node)["dict_cache"].clear()  # it only grows, and is keyed by id()
@@ -133,17 +135,28 @@ class Validator:
         for shape in self._shapes.shapes:
             if shape.deactivated or not any(targets := self._targets(shape)):
                 continue
-            classes, _, subjects_of, objects_of = targets
-            entering = touched.typed(classes) | touched.ends(subjects_of) | touched.ends(objects_of, 1)
-            for part in self._parts(shape):
-                nodes = entering | self._affected(part.node, touched, ())
-                if now := _validate(part, after, self._focus(shape, after, nodes)):
-                    was = _validate(part, before, self._focus(shape, before, nodes))
-                    yield from (
-                        (one, message)
-                        for one, message in now.items()
-                        if one not in was or self._is_worse(one, before, after)
-                    )
+            try:
+                yield from self._compare_shape(shape, touched, before, after)
+            except Exception as error:
+                target = min(one for some in targets for one in map(str, some))
+                is_named = isinstance(shape.node, rdflib.URIRef)
+                error.add_note(f"; correct {shape.node.n3() if is_named else f'the shape for <{target}>'}")
+                raise
+
+    def _compare_shape(
+        self, shape: Any, touched: _Touched, before: Any, after: Any
+    ) -> Iterator[tuple[Violation, str]]:
+        classes, _, subjects_of, objects_of = self._targets(shape)
+        entering = touched.typed(classes) | touched.ends(subjects_of) | touched.ends(objects_of, 1)
+        for part in self._parts(shape):
+            nodes = entering | self._affected(part.node, touched, ())
+            if now := _validate(part, after, self._focus(shape, after, nodes)):
+                was = _validate(part, before, self._focus(shape, before, nodes))
+                yield from (
+                    (one, message)
+                    for one, message in now.items()
+                    if one not in was or self._is_worse(one, before, after)
+                )
 
     def _read_targets(self, shape: Any) -> tuple[set[Any], ...]:
         classes = self._below([*shape.target_classes(), *shape.implicit_class_targets()])
@@ -208,12 +221,18 @@ class Validator:
 
     def _is_worse(self, one: Violation, before: Any, after: Any) -> bool:
         """A count that was already wrong is reported just as before when it moves further off."""
-        if one.component not in (*_TOO_MANY, SH.MinCountConstraintComponent):
+        if one.component not in (*_TOO_MANY, *_QUALIFIED, SH.MinCountConstraintComponent):
             return False
         values = [set(graph.objects(one.focus, self._path(one.path))) for graph in (before, after)]
         if one.component == SH.UniqueLangConstraintComponent:
             tags = [[tag for value in some if (tag := getattr(value, "language", None))] for some in values]
             was, now = (len(some) - len(set(some)) for some in tags)
+        elif one.component in _QUALIFIED:
+            wanted = self._shapes.lookup_shape_from_node(self._facts(one.shape)[SH.qualifiedValueShape][0])
+            was, now = (
+                sum(not _validate(wanted, graph, [value]) for value in some)
+                for graph, some in zip((before, after), values, strict=True)
+            )
         else:
             was, now = map(len, values)
         return now > was if one.component in _TOO_MANY else now < was
