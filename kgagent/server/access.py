@@ -1,21 +1,31 @@
-"""Who may use the server: this machine or a token's holder, and never a page on another origin."""
+"""Who may use the server: this machine, a token's holder or a logged-in user; never another origin's page."""
 
 import ipaddress
 import re
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from flask import Request
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import Unauthorized
+from werkzeug.exceptions import HTTPException, Unauthorized
+from werkzeug.wrappers import Response
 
-from kgagent.errors import BadInput, Refused
+from kgagent.errors import BadInput, KGAgentError, Refused
 from kgagent.runtime.settings import Settings
 from kgagent.server import tokens
 from kgagent.terms import principal_iri
 from kgagent.vocabulary import LOCAL_PRINCIPAL
 
+#: The host application's: a user's id and role, None for nobody, or a response to send instead.
+Login = Callable[[], tuple[str | int, str] | Response | None]
+
+LOGIN_LASTS_S = 300  # for an event stream, which cannot ask the host again
+
+_USER, _ANSWER = "kgagent.user", "kgagent.answer"  # in a request's environ
 _MAKE_ONE = "make one with `kgagent token`"
 _PROXY_HEADERS = ("HTTP_FORWARDED", "HTTP_X_FORWARDED_FOR", "HTTP_X_FORWARDED_HOST", "HTTP_X_REAL_IP")
 
@@ -28,7 +38,7 @@ class Caller:
 
     def must_write(self) -> None:
         if self.role not in ("write", "admin"):
-            raise Refused("This token can only read; use one with the role write.")
+            raise Refused("This token or user can only read; use one with the role write.")
 
     def must_see_history(self) -> None:
         if self.data_only:
@@ -39,7 +49,8 @@ _LOCAL = Caller(LOCAL_PRINCIPAL, "admin")
 
 
 class Access:
-    def __init__(self, settings: Settings, folder: Path | None) -> None:
+    def __init__(self, settings: Settings, folder: Path | None, login: Login | None = None) -> None:
+        self._login = login
         self._file = folder.absolute() / tokens.FILE if folder else None
         self._origins = frozenset(map(_origin, settings.allow_origins))
         # Never unset, so that revoking the last token does not open a running server.
@@ -50,31 +61,78 @@ class Access:
         return origin if origin in self._origins else None
 
     def check_origin(self, request: Request) -> None:
-        """Browsers say where a request comes from, and pages cannot change that. Others say nothing."""
-        origin, site = request.environ.get("HTTP_ORIGIN"), request.environ.get("HTTP_SEC_FETCH_SITE")
-        if site:
-            own = site in ("same-origin", "none")
-        else:
-            own = origin is None or origin.partition("://")[2] == request.environ.get("HTTP_HOST")
-        if not own and origin not in self._origins:
+        if not _is_own_origin(request) and not self.allowed_origin(request):
             raise Refused("A page on another origin cannot use this server; add its origin to allow_origins.")
 
     def identify(self, request: Request) -> Caller:
+        if self._login and not _secret(request).startswith("kga_"):  # other credentials are the host's own
+            return _logged_in(self._login, request)
         known = tokens.read_tokens(self._file) if self._file else {}
         if known:
             self._locked = True
-        if not self._locked:
+        if not self._locked and not self._login:
             _check_local(request)
             return _LOCAL
         if not known:
             raise _unauthorized(f"This server needs a token and has none; {_MAKE_ONE}.")
-        given = request.authorization
-        if given is None:
+        if request.authorization is None:
             raise _unauthorized("This server needs a token; send it as Bearer, or as the password in Basic.")
-        token = known.get(tokens.digest(given.token or given.password or given.username or ""))
+        token = known.get(tokens.digest(_secret(request)))
         if token is None:
             raise _unauthorized(f"This token is unknown or revoked; {_MAKE_ONE}.")
         return Caller(principal_iri(token.name), token.role, token.data_only)
+
+
+def hosts_answer(request: Request) -> Response | None:
+    """What the host's login gave in place of a user. If it aborted, this raises that for its handlers."""
+    answer: Response | HTTPException | None = request.environ.pop(_ANSWER, None)
+    if isinstance(answer, HTTPException):
+        raise answer
+    return answer
+
+
+def _logged_in(login: Login, request: Request) -> Caller:
+    if _USER not in request.environ:
+        # A browser sends the cookie whichever page asks, so here even an allowed origin is a stranger.
+        if not _is_own_origin(request):
+            raise Refused(f"A page on another origin cannot use a login and needs a token; {_MAKE_ONE}.")
+        try:
+            answer: Any = login()
+        except HTTPException as aborted:
+            answer = aborted
+        if isinstance(answer, Response | HTTPException):
+            request.environ[_ANSWER] = answer
+        elif answer is not None:
+            request.environ[_USER] = _user(answer), time.monotonic() + LOGIN_LASTS_S
+    caller: Caller | None
+    caller, until = request.environ.get(_USER, (None, 0))
+    if caller is None or time.monotonic() > until:
+        # No Basic challenge, at which a browser would ask for a password that its user does not have.
+        raise _unauthorized("Log in to the application first, or send a token as Bearer.", ("bearer",))
+    return caller
+
+
+def _user(answer: object) -> Caller:
+    match answer:
+        case (str() | int() as name, role) if role in tokens.ROLES and not isinstance(name, bool):
+            principal = principal_iri(str(name))
+            if principal == LOCAL_PRINCIPAL:
+                raise Refused(f"The user id {name!r} stands for whoever acts without a login; use another.")
+            return Caller(principal, "read" if role == "read" else "write")  # only a token may write history
+    raise KGAgentError("The application's login must return (id, 'read' or 'write'), None or a response.")
+
+
+def _secret(request: Request) -> str:
+    given = request.authorization
+    return "" if given is None else given.token or given.password or given.username or ""
+
+
+def _is_own_origin(request: Request) -> bool:
+    """Browsers say where a request comes from, and pages cannot change that. Others say nothing."""
+    origin, site = request.environ.get("HTTP_ORIGIN"), request.environ.get("HTTP_SEC_FETCH_SITE")
+    if site:
+        return site in ("same-origin", "none")
+    return origin is None or origin.partition("://")[2] == request.environ.get("HTTP_HOST")
 
 
 def check_address(settings: Settings) -> None:
@@ -111,6 +169,6 @@ def _origin(text: str) -> str:
     return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
-def _unauthorized(sentence: str) -> Unauthorized:
-    challenges = [WWWAuthenticate(scheme, {"realm": "kgagent"}) for scheme in ("basic", "bearer")]
+def _unauthorized(sentence: str, schemes: tuple[str, ...] = ("basic", "bearer")) -> Unauthorized:
+    challenges = [WWWAuthenticate(scheme, {"realm": "kgagent"}) for scheme in schemes]
     return Unauthorized(sentence, www_authenticate=challenges)

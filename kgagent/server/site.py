@@ -14,7 +14,7 @@ from kgagent.errors import KGAgentError, NotFound
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.settings import Settings
 from kgagent.server import console, formats, limits
-from kgagent.server.access import Access, Caller
+from kgagent.server.access import Access, Caller, Login
 from kgagent.server.events import events
 from kgagent.server.graph_store import graph_store
 from kgagent.server.mcp import mcp
@@ -46,10 +46,10 @@ class Route:
 
 
 class Site:
-    def __init__(self, kg: KnowledgeGraph, settings: Settings) -> None:
+    def __init__(self, kg: KnowledgeGraph, settings: Settings, login: Login | None = None) -> None:
         self.kg = kg
         self.closing = threading.Event()
-        self._access = Access(settings, settings.data.expanduser() if kg.opened.url else kg.folder)
+        self._access = Access(settings, settings.data.expanduser() if kg.opened.url else kg.folder, login)
         self._metrics = Metrics(kg.store, settings)
         requests, subscribers = threading.Semaphore(limits.REQUESTS), threading.Semaphore(limits.SUBSCRIBERS)
         self._requests = requests
