@@ -23,6 +23,7 @@ from kgagent.history.forks import describe_fork
 from kgagent.history.journal import Journal, steps_of
 from kgagent.history.pruning import PRUNED
 from kgagent.history.records import Completion, Invocation, Limits, RunRecord, Status, Task
+from kgagent.history.traced import require_native
 from kgagent.store.base import Commit
 
 
@@ -165,6 +166,7 @@ def _check_arguments(journal: Journal, kit: Kit) -> None:
 
 
 def _task_of(record: RunRecord) -> Task:
+    require_native(record)
     if record.reason == PRUNED:
         raise Refused(f"The steps of <{record.iri}> have been pruned; retry its goal instead.")
     if record.task is None:

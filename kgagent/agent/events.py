@@ -1,7 +1,7 @@
 """What happens in runs, as it happens. Apart from text deltas, events are views of the records."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -137,6 +137,8 @@ class Subscription:
 class Events:
     def __init__(self) -> None:
         self._subscribers: dict[str | None, tuple[Subscription, ...]] = {}
+        #: Told of each run's new status, on its thread. Unlike a subscriber, one makes no model stream.
+        self.listeners: list[Callable[[RunRecord], None]] = []
         self._bells: dict[threading.Event, str] = {}
         self._lock = threading.Lock()
 
@@ -167,6 +169,8 @@ class Events:
 
     def publish_outcome(self, lineage: tuple[str, ...], run: RunRecord) -> None:
         self.publish(lineage, of_outcome(run))
+        for listener in self.listeners:
+            listener(run)
         for bell, awaited in self._bells.copy().items():
             if awaited == run.iri:
                 bell.set()

@@ -16,6 +16,7 @@ from kgagent.errors import ApprovalNeeded, BadInput, CapabilityError, KGAgentErr
 from kgagent.history.records import Invocation, Task
 from kgagent.llm import LLMClient
 from kgagent.messages import Reply, Request, ToolCall
+from kgagent.terms import principal_iri
 
 T = TypeVar("T")
 
@@ -48,6 +49,13 @@ def invoke(
     except CapabilityError:
         raise BadInput(f"The arguments for {found.id} must be JSON-ready values.") from None
     if position := ctx.live_position():
+        task = position.execution.task
+        asked = principal and principal_iri(principal), graphs(source_graphs), graphs(target_graph)
+        own = ctx.principal, task.source_graphs, graphs(task.target_graph)
+        if any(one and one != other for one, other in zip(asked, own, strict=True)):
+            raise Refused(
+                "Inside a run or a trace, a call has that one's principal and graphs."
+            )
         return _envelope(_invoke_at(position, found, call))
     target = next(iter(graphs(target_graph)), None)
     task = Task(

@@ -29,6 +29,7 @@ from kgagent.llm import LLMClient, request_body
 from kgagent.runtime import batches, loading, mcp_client, requests, temporal
 from kgagent.runtime.batches import NO_SERVER, NO_SERVER_S, Batch
 from kgagent.runtime.changing import Changing
+from kgagent.runtime.exporter import Exporter
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.models import Models
 from kgagent.runtime.opening import Source, open_store
@@ -68,6 +69,10 @@ class KnowledgeGraph(Changing):
             )
             cleanup.callback(self.workspace.close)
             self.events = self.workspace.events
+            if settings.otlp_endpoint:
+                exporter = Exporter(self.store, settings.otlp_endpoint)
+                self.events.listeners.append(exporter.hear)
+                cleanup.callback(exporter.close)
             if not opened.is_kgagent:
                 self.workspace.catalogue.install_ontology()
             if settings.capabilities:
@@ -118,6 +123,10 @@ class KnowledgeGraph(Changing):
         media_type = _media_type(format or "turtle") if format or not path else None
         target = graph_name(graphs(graph)[0]) if graph else None
         return self.store.load(Load(source, media_type, target), progress).count or 0
+
+    def reindex(self) -> None:
+        """Renew the search index and the schema summary, after writes that did not go through kgagent."""
+        self.workspace.knowledge.rebuild()
 
     def context(self, principal: str | None = None) -> Context:
         """A `ctx` whose runs and calls are recorded here, as `principal`'s."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kgagent.store.base import Change, Store
+from kgagent.store.process.layout import SEARCH
 from kgagent.tools.changes import Changes
 from kgagent.tools.prefixes import DeclaredPrefixes, Prefixes
 from kgagent.tools.remote import parse_endpoints
@@ -13,8 +14,6 @@ from kgagent.tools.schema import Summaries
 
 if TYPE_CHECKING:
     from kgagent.tools.search.index import Index
-
-_INDEX_FOLDER = "search"
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Knowledge:
         self._changes = Changes(store)
         self.summaries = Summaries(self._changes)
         self.prefixes = DeclaredPrefixes(store)
-        self._index_folder = folder and folder.resolve() / _INDEX_FOLDER
+        self._index_folder = folder and folder.resolve() / SEARCH
         self._index: Index | None = None
         self._lock = threading.Lock()
         self._has_heard = False

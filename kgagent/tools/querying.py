@@ -10,6 +10,7 @@ import pyoxigraph as ox
 from kgagent.errors import BadInput, CapabilityError, Refused, TimedOut, TooLarge
 from kgagent.history.rdf import compact_json
 from kgagent.store import limits
+from kgagent.store.sparql.syntax import UPDATE_FORMS
 from kgagent.store.sparql.tokens import Tokens, tokenize
 from kgagent.terms import IRI, from_term
 from kgagent.tools import hints
@@ -22,13 +23,11 @@ MAX_CHARACTERS = 16_000
 MAX_QUERY_CHARACTERS = 100_000
 HINTS_S = 3
 
-_UPDATES = ("INSERT", "DELETE", "WITH", "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "MOVE", "COPY")
-
 
 def run_query(source: Source, text: str, *, explain: bool = True) -> dict[str, Any]:
     limits.check_length(text, MAX_QUERY_CHARACTERS)
     tokens = tokenize(text, source.names.table)
-    if (form := tokens.kind(tokens.after_prologue())) in _UPDATES:
+    if (form := tokens.kind(tokens.after_prologue())) in UPDATE_FORMS:
         raise Refused(f"This tool only reads, so {form} is refused; use SELECT, ASK, CONSTRUCT or DESCRIBE.")
     if tokens.undeclared:
         name = tokens.undeclared[0]

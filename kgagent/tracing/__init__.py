@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.util import find_spec
 
-NEEDS_EXTRA = "OpenTelemetry support is not installed; run pip install 'kgagent[otel]'."
+NEEDS_EXTRA = "OpenTelemetry support is not installed; install kgagent with the extra [otel]."
 
 
 @cache

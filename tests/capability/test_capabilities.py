@@ -14,7 +14,7 @@ import kgagent
 from kgagent import IRI, capability
 from kgagent.agent.planners import react
 from kgagent.capability import registry
-from kgagent.errors import BadInput, CapabilityError, TimedOut
+from kgagent.errors import BadInput, CapabilityError, Refused, TimedOut
 from tests.support.scripts import call, count, script
 
 pytestmark = pytest.mark.usefixtures("kg")
@@ -219,3 +219,11 @@ def test_a_secret_argument_reaches_the_function_and_nothing_else(kg):
     result = react.run("Go.", llm=script(call("log_in", user="ann", password="hunter2"), "Done."))
     assert result.steps[0].observation == "error: ValueError: ********** is wrong for ann"
     assert "hunter2" not in json.dumps(kg.query("SELECT ?o { ?s ?p ?o }"))
+
+
+def test_a_call_inside_a_run_cannot_name_another_principal_or_graph():
+    capability(lambda: 1, id="one")
+    capability(lambda: kgagent.invoke("one", principal="bob").result, id="outer")
+    with pytest.raises(Refused, match="that one's principal"):
+        kgagent.invoke("outer", principal="ann")
+    assert kgagent.invoke("outer", principal="bob").result == 1

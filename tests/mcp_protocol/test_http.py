@@ -160,5 +160,5 @@ def test_the_route_has_the_checks_of_every_other(server):
 
 def test_without_the_sdk_the_route_gives_the_install_command(kg, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(exceptions.NotImplemented, match=r"pip install 'kgagent\[mcp\]'"):
+    with pytest.raises(exceptions.NotImplemented, match=r"the extra \[mcp\]"):
         mcp(kg, threading.Event(), None, None)

@@ -82,4 +82,4 @@ def test_without_the_sdk_the_command_says_how_to_install_it(monkeypatch, capsys,
     monkeypatch.setitem(sys.modules, "mcp", None)
     assert main(["mcp", "--data", str(tmp_path / "data")]) == 1
     out, err = capsys.readouterr()
-    assert not out and "pip install 'kgagent[mcp]'" in err
+    assert not out and "the extra [mcp]" in err

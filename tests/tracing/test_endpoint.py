@@ -118,7 +118,7 @@ def test_errors_are_otlp_statuses(site):
 
 def test_without_the_extra_the_answer_is_the_install_command(kg, monkeypatch):
     monkeypatch.setattr(otlp, "has_extra", lambda: False)
-    with pytest.raises(HTTPException, match=r"501.*pip install 'kgagent\[otel\]'"):
+    with pytest.raises(HTTPException, match=r"501.*the extra \[otel\]"):
         otlp.traces(kg, None, None)
 
 
@@ -165,6 +165,13 @@ def test_the_exporter_sends_a_run_with_its_children_once(site, kg, served, monke
     copy = served.run(run_of(served, "sent"))
     assert (served.run(run_of(served, "sent-aide")).parent, copy.answer) == (copy.iri, "")
     assert served.result(copy.iri).total_tokens == native.total_tokens
+
+
+def test_with_otlp_endpoint_a_run_is_sent_when_it_ends(site, served, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=" + site.bob["Authorization"])
+    with kgagent.open(otlp_endpoint=site.server.url) as kg:
+        native = native_run(kg, "setting")
+    assert served.result(run_of(served, "setting")).total_tokens == native.total_tokens
 
 
 def test_a_collector_that_refuses_is_reported_once(site, kg, caplog):

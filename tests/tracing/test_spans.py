@@ -8,9 +8,8 @@ import pytest
 import kgagent
 from kgagent import capability
 from kgagent.agent.planners import react
-from kgagent.errors import BadInput, KGAgentError, ModelUnavailable, Refused
+from kgagent.errors import BadInput, ModelUnavailable, Refused
 from kgagent.history.queries import named_queries
-from kgagent.history.traced import require_native
 from kgagent.llm import LLMClient
 from kgagent.tools.rows import to_python
 from tests.support.providers import Fault, ModelServer
@@ -183,11 +182,9 @@ def test_a_traced_run_is_never_taken_for_a_native_one(kg):
         assert kg.wait(kg.submit("Hello?")).answer == "Hi."
         assert kg.run(run.iri).status == "Running"
     for again in (kg.resume, kg.replay, lambda iri: kg.fork(iri, 1)):
-        with pytest.raises(KGAgentError, match="trace"):
+        with pytest.raises(Refused, match="run that code again"):
             again(run.iri)
     assert len(top_runs(kg)) == 2
-    with pytest.raises(Refused, match="run that code again"):
-        require_native(kg.run(run.iri))
 
 
 def test_a_closed_store_breaks_no_loop_and_is_reported_once(tmp_path, caplog):

@@ -14,7 +14,7 @@ from kgagent.runtime.settings import Settings
 if TYPE_CHECKING:
     from kgagent.runtime.mcp_client.link import Links
 
-NO_SDK = "MCP needs an optional package; install it with: pip install 'kgagent[mcp]'"
+NO_SDK = "MCP needs an optional package; install kgagent with the extra [mcp]."
 
 
 def has_sdk() -> bool:

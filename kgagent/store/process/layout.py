@@ -17,6 +17,7 @@ FORMAT = "kgagent-format"
 GRAPH = "graph"  # the engine's own files
 LOCKS = "locks"
 CLAIMS = "claims"
+SEARCH = "search"  # an index, which can be rebuilt
 RUN = "run"  # sockets and checkpoints, which each new holder throws away
 
 _LEFT_BY_THE_SYSTEM = {".DS_Store", "lost+found"}
@@ -90,7 +91,7 @@ def back_up(folder: Path, target: Path, checkpoint: Callable[[Path], None]) -> N
             raise BadInput(f"{target} is not empty; back up to a new or empty folder.")
         target.chmod(0o700)
         checkpoint(target / GRAPH)
-        for name in _entries(folder) - {FORMAT, GRAPH, LOCKS, CLAIMS, RUN}:
+        for name in _entries(folder) - {FORMAT, GRAPH, LOCKS, CLAIMS, RUN, SEARCH}:
             copy = shutil.copytree if (folder / name).is_dir() else shutil.copy2
             copy(folder / name, target / name)
         _mark(target)  # last, so that half a backup never opens as a whole one

@@ -8,7 +8,7 @@ from kgagent.store.sparql.names import EMPTY
 from kgagent.store.sparql.tokens import tokenize
 
 QUERY_FORMS = ("SELECT", "ASK", "CONSTRUCT", "DESCRIBE")
-_UPDATE_FORMS = ("INSERT", "DELETE", "WITH", "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "MOVE", "COPY")
+UPDATE_FORMS = ("INSERT", "DELETE", "WITH", "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "MOVE", "COPY")
 
 #: No text that ends in this parses, so the engine reports on the user's own text and runs none of it.
 _POISON = "\n" + " " * 32 + "\0"
@@ -25,7 +25,7 @@ def explain(
     form = tokens.kind(tokens.after_prologue())
     if update and form in QUERY_FORMS:
         return BadInput(f"{form} starts a query, not an update; send it as a query.")
-    if not update and form in _UPDATE_FORMS:
+    if not update and form in UPDATE_FORMS:
         return BadInput(f"{form} starts an update, not a query; send it as an update.")
     if not update and not form:
         return BadInput("The query is empty; write a SELECT, ASK, CONSTRUCT or DESCRIBE.")
