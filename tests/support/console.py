@@ -2,6 +2,7 @@
 
 import json
 import time
+from html.parser import HTMLParser
 from types import SimpleNamespace
 
 from kgagent import Agent, capability
@@ -9,14 +10,68 @@ from kgagent.agent import Session
 from kgagent.agent.planners import plan_and_execute, react, reflexion, supervisor
 from kgagent.cli.demo import GRAPH
 from kgagent.errors import CapabilityError
+from kgagent.history.listing import short_id
 from kgagent.llm import LLMClient
 from kgagent.messages import Reply, ToolCall
 
 ORM = "https://example.org/orm/"
 LOG = ORM + "log"
+DELIVERY = ":needleLight rdfs:seeAlso :secondWind ."
 LOWEST = """SELECT ?light ?days ?island {
   ?light :daysOfFuel ?days ; :standsOn ?island
 } ORDER BY ?days LIMIT 3"""
+
+
+class Page(HTMLParser):
+    """A response's visible text, its links by their text, and its elements' attributes."""
+
+    def __init__(self, response):
+        super().__init__()
+        self.response, self.elements, self.links = response, [], {}
+        self._words, self._href = [], None
+        self.feed(response.text)
+        self.text = " ".join(" ".join(self._words).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append(dict(attrs, tag=tag))
+        self._href = dict(attrs).get("href") if tag == "a" else self._href
+
+    def handle_endtag(self, tag):
+        self._href = None if tag == "a" else self._href
+
+    def handle_data(self, data):
+        self._words.append(data)
+        if self._href:
+            self.links.setdefault(data.strip(), self._href)
+
+    def ids(self, start):
+        return [one["id"].removeprefix(start) for one in self.elements if one.get("id", "").startswith(start)]
+
+
+class Reader:
+    """Uses a console through Flask's test client."""
+
+    def __init__(self, app, prefix=""):
+        self.app, self.client, self.prefix, self.headers = app, app.test_client(), prefix, {}
+
+    def get(self, path, /, status=200, **query):
+        response = self.client.get(path, query_string=query or None, headers=self.headers)
+        assert response.status_code == status, response.text
+        return Page(response)
+
+    def run(self, result, rest=""):
+        return self.get(self.prefix + path_of(result) + rest)
+
+    def do(self, action, /, status=200, **form):
+        """The answer to the page's script: a message and a location, or the error's sentence."""
+        headers = {"Accept": "application/json"} | self.headers
+        response = self.client.post(f"{self.prefix}/console/do/{action}", data=form, headers=headers)
+        assert response.status_code == status, response.text
+        return response.json or response.text
+
+
+def path_of(run):
+    return f"/console/runs/{short_id(run.iri)}"
 
 
 def says(text="", *calls, cost=0.0021):
@@ -116,6 +171,3 @@ def _lead(run, lowest, pause_s):
         target_graph=LOG,
         max_steps=20,
     )
-
-
-DELIVERY = ":needleLight rdfs:seeAlso :secondWind ."

@@ -39,11 +39,9 @@ def blueprint(kg: KnowledgeGraph, gate: Gate, prefix: str) -> Blueprint:
 
         console.add_url_rule(path, name, partial(_finish, gate(view, methods)), methods=("GET", "POST"))
 
-    finder = runs.Finder()
-    list_runs = partial(runs.page, finder)
     # A rule with a variable loses to one without, so a host application keeps a home page of its own.
-    add("/" if prefix.strip("/") else "/<any(''):nothing>", "home", list_runs)
-    add("/console/", "runs", list_runs)
+    add("/" if prefix.strip("/") else "/<any(''):nothing>", "home", runs.page)
+    add("/console/", "runs", runs.page)
     add("/console/runs/<name>", "run", run.page)
     add("/console/runs/<name>/steps/<path:key>", "step", run.step)
     add("/console/runs/<name>/text/<part>", "text", run.text)

@@ -37,8 +37,8 @@ LIMITS = {
     "MaxWallTime": Limit("max_wall_time_s", "maxWallTimeSeconds", "seconds"),
 }
 
-_REPLACE = """DELETE WHERE { ?goal ?limit ?old } ; DELETE WHERE { GRAPH ?g { ?goal ?limit ?old } } ;
-    INSERT { ?goal ?limit ?new } WHERE {}"""
+_REPLACE = """DELETE { ?goal ?limit ?old . GRAPH ?g { ?goal ?limit ?elsewhere } } INSERT { ?goal ?limit ?new }
+    WHERE { OPTIONAL { ?goal ?limit ?old } OPTIONAL { GRAPH ?g { ?goal ?limit ?elsewhere } } }"""
 
 
 def fork(
@@ -46,9 +46,11 @@ def fork(
 ) -> str:
     """Gives the new run at once."""
     limits = vars(_limits(kg, run))
-    return _start(
+    new = _start(
         kg, places, run, lambda: again.fork(kg.workspace, run.iri, at, principal, observation, **limits)
     )
+    feedback.note_continued(kg.store, new, principal)
+    return new
 
 
 def go_on(kg: KnowledgeGraph, places: threading.Semaphore, run: RunRecord, to: str, principal: str) -> None:

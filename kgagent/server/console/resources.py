@@ -27,6 +27,9 @@ class Link:
     origin: Statement | None  # the run's statement that put the triple there, if one did
 
 
+Links = dict[str, list[Link]]  # by direction
+
+
 def page(visit: Visit) -> Response:
     iri = visit.iri("iri")
     if not iri:
@@ -39,24 +42,25 @@ def page(visit: Visit) -> Response:
         return ox.Quad(ends[0], row["property"], ends[1], row["graph"])
 
     chains = changes.chains(visit.kg.store, [quad(row) for row in rows if from_term(row["graph"]) != HISTORY])
-    links: dict[str, list[Link]] = {"from": [], "to": []}
+    data: Links = {"from": [], "to": []}
+    history: Links = {"from": [], "to": []}
     for row in rows:
-        origin = _origin(chains.get(quad(row), []))
-        links[row["direction"].value].append(
-            Link(row["property"], row["other"], from_term(row["graph"]), origin)
+        link = Link(
+            row["property"], row["other"], from_term(row["graph"]), _origin(chains.get(quad(row), []))
         )
-    for some in links.values():
-        some.sort(key=lambda link: link.graph == HISTORY)
+        (history if link.graph == HISTORY else data)[row["direction"].value].append(link)
+    links = data if any(data.values()) else history
     labels = (link.other for link in links["from"] if link.property.value == RDFS + "label")
+    as_property = f"{{ ?s {centre} ?o }} UNION {{ GRAPH ?g {{ ?s {centre} ?o }} }}"
     return visit.render(
         "resource",
         iri=iri,
         label=next((one.value for one in labels if isinstance(one, ox.Literal)), None),
         links=links,
+        also=history if links is data else {},
         most=LINKS,
-        elsewhere=f"SELECT * {{ {{ ?s {centre} ?o }} UNION {{ GRAPH ?g {{ ?s {centre} ?o }} }} "
-        f"UNION {{ GRAPH {centre} {{ ?s ?p ?o }} }} }}",
-        neighbours={direction: _neighbours(some, rows) for direction, some in links.items()},
+        elsewhere=f"SELECT * {{ {as_property} UNION {{ GRAPH {centre} {{ ?s ?p ?o }} }} }}",
+        neighbours={direction: _neighbours(some) for direction, some in links.items()},
         touches=visit.rows(named("touched", resource=iri), max_rows=TOUCHES),
         sparql=url("sparql", name="links", resource=iri),
     )
@@ -66,11 +70,10 @@ def _origin(chain: list[Statement]) -> Statement | None:
     return next((one for one in reversed(chain) if one.adds and not (one.was_there or one.undone_by)), None)
 
 
-def _neighbours(links: list[Link], rows: list[Row]) -> list[Link]:
-    """One for each property before a second for any. The history's only if the data has none."""
-    is_data = any(from_term(row["graph"]) != HISTORY for row in rows)
+def _neighbours(links: list[Link]) -> list[Link]:
+    """One for each property before a second for any."""
     by_property: dict[Any, list[Link]] = {}
     for link in links:
-        if isinstance(link.other, ox.NamedNode | ox.BlankNode) and not (is_data and link.graph == HISTORY):
+        if isinstance(link.other, ox.NamedNode | ox.BlankNode):
             by_property.setdefault(link.property, []).append(link)
     return [link for turn in zip_longest(*by_property.values()) for link in turn if link][:NEIGHBOURS]

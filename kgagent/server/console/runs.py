@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from heapq import nlargest
 
 from flask import Response
@@ -11,7 +11,6 @@ from kgagent.agent.agent import agent_names
 from kgagent.agent.planner import planners
 from kgagent.history import runs
 from kgagent.history.listing import goal_text
-from kgagent.history.rdf import now
 from kgagent.history.records import RunRecord, Status
 from kgagent.server.console.visit import Row, Visit, named, url
 
@@ -19,8 +18,7 @@ PAGE = 40
 FILTERS = ("text", "status", "agent", "user", "session", "batch")
 
 _FIRST, _LAST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
-_SPANS = (timedelta(minutes=10), timedelta(days=1), timedelta(days=30))
-_MAX_HINTS = 200
+_RANKS = (4, 60, 300)  # in the sample, of the runs to which each span reaches back
 
 Place = tuple[datetime, str]  # a run's time and IRI, by which the list is ordered
 
@@ -36,37 +34,32 @@ def summary(visit: Visit, run: RunRecord) -> Summary:
     return Summary(run, goal_text(visit.kg.store, run), visit.rows(named("run-totals", run=run.iri))[0])
 
 
-class Finder:
-    """The store has no sorted index, so a page is found by asking for longer and longer spans of time."""
+def _newest(visit: Visit, filters: Mapping[str, str], before: Place | None) -> list[Place]:
+    """One more than a page, if there are that many.
 
-    def __init__(self) -> None:
-        self._hints: dict[tuple[object, ...], datetime] = {}  # where each page ended when last it was full
-
-    def newest(self, visit: Visit, filters: Mapping[str, str], before: Place | None) -> list[Place]:
-        """One more than a page, if there are that many."""
-        key, until = (before, *filters.items()), before[0] if before else _LAST
-        hint, top = self._hints.get(key), min(until, now())
-        starts = [hint] if hint else [max(top, _FIRST + span) - span for span in _SPANS]
-        found: set[Place] = set()
-        for since in (*starts, _FIRST):
-            query = named("find-runs", **filters, since=since.isoformat(), until=until.isoformat())
-            places = ((datetime.fromisoformat(row["time"]), row["run"]) for row in visit.rows(query))
-            found.update(place for place in places if not before or place < before)
-            if len(found) > PAGE:
-                break
-            until = since
-        newest = nlargest(PAGE + 1, found)
-        if len(self._hints) > _MAX_HINTS:
-            self._hints.clear()
-        self._hints[key] = newest[-1][0] if len(newest) > PAGE else _FIRST
-        return newest
+    The store has no sorted index, so this asks for longer and longer spans of time. A sample of the runs
+    says how far back each must reach; a poor sample makes this slower, but never wrong.
+    """
+    until = before[0] if before else _LAST
+    times = (datetime.fromisoformat(row["time"]) for row in visit.rows(named("sample-runs")) if row["time"])
+    sample = sorted((time for time in times if time <= until), reverse=True)
+    found: set[Place] = set()
+    for since in dict.fromkeys([*(sample[rank] for rank in _RANKS if rank < len(sample)), _FIRST]):
+        query = named("find-runs", **filters, since=since.isoformat(), until=until.isoformat())
+        rows = visit.rows(query, suspect="text" in filters)  # which may read every goal and answer
+        places = ((datetime.fromisoformat(row["time"]), row["run"]) for row in rows)
+        found.update(place for place in places if not before or place < before)
+        if len(found) > PAGE:
+            break
+        until = since
+    return nlargest(PAGE + 1, found)
 
 
-def page(finder: Finder, visit: Visit) -> Response:
+def page(visit: Visit) -> Response:
     kg = visit.kg
     filters = {name: value for name in FILTERS if (value := visit.get(name))}
     before = _place(kg.run(name)) if (name := visit.get("before")) else None
-    places = finder.newest(visit, filters, before)
+    places = _newest(visit, filters, before)
     shown = places[:PAGE]
     span = {"since": shown[-1][0].isoformat()} if len(places) > PAGE else {}
     span |= {"until": before[0].isoformat()} if before else {}

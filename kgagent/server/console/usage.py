@@ -1,7 +1,7 @@
 """Charts of cost, tokens, latency and errors."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,6 +13,7 @@ from kgagent.server.console import wording
 from kgagent.server.console.visit import Row, Visit, named, url
 
 SPANS = (1, 7, 30, 90)  # days
+COLOURS = 8  # that the style sheet has
 SERIES = 5  # in one chart; the rest are shown as one
 
 _SUMMED = ("calls", "errors", "inputTokens", "outputTokens", "knownCostUsd", "unpriced", "seconds")
@@ -23,7 +24,8 @@ class Chart:
     title: str
     write: Callable[[float], str]
     series: dict[str, list[float]]  # a value for each day
-    is_stacked: bool = True
+    colours: dict[str, int]
+    is_stacked: bool
 
     @property
     def top(self) -> float:
@@ -50,17 +52,17 @@ def page(visit: Visit) -> Response:
     for row in rows:
         row["name"] = row["tool"] if row["model"] is None else row["model"] or "unnamed"
     models, tools = ([row for row in rows if (row["model"] is None) is is_tool] for is_tool in (False, True))
-    named_first = [*_ranked(models, "calls"), *_ranked(tools, "calls")]
+    busiest = [*_ranked(models, "calls"), *_ranked(tools, "calls")]
 
     def chart(title: str, write: Callable[[float], str], some: list[Row], figure: str) -> Chart:
-        return Chart(title, write, _series(some, figure, days), is_stacked=figure != "mean")
+        series = _series(some, figure, days)
+        return Chart(title, write, series, _colours(series, busiest), is_stacked=figure != "mean")
 
     return visit.render(
         "usage",
         total=_total(rows),
         models=_ranked(models, "knownCostUsd"),
         tools=_ranked(tools, "calls"),
-        colours={name: n % 8 for n, name in enumerate(named_first)},
         charts=[
             chart("Cost by model", wording.money, models, "knownCostUsd"),
             chart("Tokens by model", wording.amount, models, "tokens"),
@@ -71,6 +73,13 @@ def page(visit: Visit) -> Response:
         ],
         **common,
     )
+
+
+def _colours(names: Collection[str], busiest: list[str]) -> dict[str, int]:
+    """The busiest keep their colour in every chart; the rest take what is free in this one."""
+    kept = {name: n for n, name in enumerate(busiest[:COLOURS]) if name in names}
+    free = (n for n in reversed(range(COLOURS)) if n not in kept.values())
+    return {name: kept[name] if name in kept else next(free) for name in names}
 
 
 def _total(rows: Iterable[Row]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from math import floor, log10
 
+from kgagent.agent.result import totals
 from kgagent.history import runs
 from kgagent.history.journal import steps_of
 from kgagent.history.records import Completion, RunRecord, Status, Step
@@ -26,6 +27,8 @@ class Line:
     start: float | None  # in seconds since 1970; None if it has not begun
     end: float | None
     has_lines_below: bool = False
+    number: str = ""  # a step's index, after those of the calls that its run is inside
+    spent: tuple[int, int, float | None] | None = None  # tokens in and out, and cost
     position: int = 0  # among the lines of the run that is shown, from 0
 
     @property
@@ -45,28 +48,30 @@ class Line:
         return self.end - self.start if self.start and self.end else 0.0
 
 
-def lines_of(store: Store, run: RunRecord, now: datetime, depth: int = 0) -> list[Line]:
+def lines_of(store: Store, run: RunRecord, now: datetime, depth: int = 0, prefix: str = "") -> list[Line]:
     """In reading order: each call is followed by what its capability did."""
     below = _nested(store, run)
     spans = plain_steps(store, run.iri) if run.task and run.task.planner == TRACED else ()
 
-    def under(key: str | None, depth: int) -> Iterator[Line]:
+    def under(key: str | None, depth: int, outer: str) -> Iterator[Line]:
         for one in below.get(key, ()):
             start, end = (time.timestamp() if time else None for time in (one.started, one.ended))
             if isinstance(one, RunRecord):
                 line = Line(one, None, "agent", depth, start, end)
-                inner = lines_of(store, one, now, depth + 1)
+                inner = lines_of(store, one, now, depth + 1, outer)
+                line.spent = totals(x.step for x in inner if x.step)
             else:
                 kind = "model" if isinstance(one, Completion) else "span" if one.iri in spans else "tool"
                 line = Line(run, one, kind, depth, start, end)
-                inner = list(under(one.key, depth + 1))
+                line.number, line.spent = f"{prefix}{one.index}", totals([one]) if kind == "model" else None
+                inner = list(under(one.key, depth + 1, f"{line.number}."))
             line.has_lines_below = bool(inner)
             if start and not end:
                 line.end = now.timestamp() if line.is_going else max([start, *(x.end or 0 for x in inner)])
             yield line
             yield from inner
 
-    lines = list(under(None, depth))
+    lines = list(under(None, depth, prefix))
     for position, line in enumerate(lines):
         line.position = position
     return lines

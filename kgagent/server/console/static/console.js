@@ -82,6 +82,7 @@ async function refresh() {
   if (!document.hidden) {
     try {
       const response = await fetch(here(location.pathname + location.search), { headers: { "If-None-Match": etag } });
+      if (response.status === 401) return say("offline", "Your token is no longer valid; reload the page.", "failed");
       const page = response.status === 304 ? null : await read(response);
       if (page && turn === newest) {
         etag = response.headers.get("ETag");
@@ -228,4 +229,4 @@ showLocalTimes(document);
 narrowSteps();
 openLinkedStep();
 all("textarea[data-line]").forEach(pointAtFault);
-schedule();
+schedule(4 * performance.now());
