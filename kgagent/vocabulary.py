@@ -25,4 +25,4 @@ HISTORY = "urn:kgagent:history"
 LOCAL_PRINCIPAL = "urn:kgagent:principal:local"
 
 #: Whoever wrote straight into the store, past kgagent.
-UNKNOWN_PRINCIPAL = "urn:kgagent:unknown-author"
+UNKNOWN_PRINCIPAL = "urn:kgagent:principal:author:unknown"

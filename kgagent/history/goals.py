@@ -1,7 +1,9 @@
 """Goals in the user's graphs, and what else users write there to steer runs."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any
 
 import pyoxigraph as ox
@@ -39,15 +41,23 @@ def quads(subject: str, **properties: Any) -> tuple[ox.Quad, ...]:
     )
 
 
-def without_run(store: Store, subjects: Subjects) -> Iterator[Resource]:
-    """The goals that are complete and have no run, in the natural order of their IRIs."""
+def without_run(store: Store, subjects: Subjects, *, blank: bool = True) -> Iterator[Resource]:
+    """The goals that are complete and have no run, in the natural order of their IRIs; `blank` ones too."""
     pattern = (
         f"{in_data('?goal a trails:Goal')} FILTER NOT EXISTS {{ {in_history('?run trails:goal ?goal')} }}"
     )
     for iri in sorted({goal for (goal,) in each(store, "?goal", pattern, subjects)}, key=natural):
-        goal = read(store, iri)
-        if goal.all("goalText") or goal.all("plan"):
+        if not blank and iri.startswith("_:"):
+            _warn_of_blank_goals()
+        elif (goal := read(store, iri)).all("goalText") or goal.all("plan"):
             yield goal
+
+
+@cache
+def _warn_of_blank_goals() -> None:
+    logging.getLogger("kgagent").error(
+        "A goal in this store is a blank node, to which no run can refer, so it is not run; give it an IRI."
+    )
 
 
 def natural(iri: str) -> list[str]:
@@ -79,6 +89,17 @@ def steered_runs(store: Store, subjects: Subjects) -> set[str]:
     return found | {
         run for _, run in each(store, "?s ?run", f"{stopped} FILTER EXISTS {{ {limited} }}", subjects)
     }
+
+
+def steering(store: Store) -> set[tuple[Any, ...]]:
+    """Each `cancel` and limit that users have written of a run, or its goal, which it could still steer."""
+    names = " ".join(f"trails:{name}" for name in ("cancel", *LIMITS))
+    status = "{ ?run trails:goal ?s ; trails:status ?status } UNION { ?s trails:status ?status }"
+    pattern = (
+        f"VALUES ?p {{ {names} }} LATERAL {{ {in_data('?s ?p ?o')} }} LATERAL {{ {in_history(status)} }} "
+        "FILTER(?status NOT IN (trails:Succeeded, trails:Failed, trails:Cancelled))"
+    )
+    return set(select(store, f"SELECT ?s ?p ?o {{ {pattern} }}"))
 
 
 def each(store: Store, variables: str, pattern: str, subjects: Subjects) -> list[tuple[Any, ...]]:

@@ -26,7 +26,7 @@ from kgagent.history.rdf import resource
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import batches, loading, mcp_client, requests, temporal
+from kgagent.runtime import batches, loading, mcp_client, outside, requests, temporal
 from kgagent.runtime.batches import NO_SERVER, NO_SERVER_S, Batch
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.exporter import Exporter
@@ -78,7 +78,7 @@ class KnowledgeGraph(Changing):
             if settings.capabilities:
                 loading.load_capabilities(self.workspace, settings.capabilities)
             self._intake = Intake(self.workspace, settings)
-            self._intake.open(others_write=opened.others_write)
+            self._intake.open(others_write=opened.others_write, blank_goals=opened.takes_blank_goals)
             cleanup.callback(self._intake.close)
             self.reviews = Reviews(self.workspace)
             self.reviews.open(others_write=opened.others_write)
@@ -95,6 +95,7 @@ class KnowledgeGraph(Changing):
 
     def close(self) -> None:
         atexit.unregister(self.close)
+        self.opened.hurry()
         with suppress(ValueError):
             workspaces.opened.remove(self.workspace)
         with suppress(StoreUnavailable):
@@ -224,6 +225,14 @@ class KnowledgeGraph(Changing):
         self._equip(llm)
         self._workers = Workers(self.workspace, self.settings, self._intake, only)
         self._cleanup.callback(self._workers.close)
+        if self.opened.others_write:
+            if only is None and self.folder:  # whose search index may be from before others' writes
+                self.refresh()
+            self._cleanup.callback(outside.Poll(self.store, blank_goals=self.opened.takes_blank_goals).close)
+
+    def refresh(self) -> None:
+        """Read search, the schema and declarations afresh, after writes that did not pass through kgagent."""
+        outside.refresh(self.store)
 
     def work(self, llm: LLMClient | None = None, on_ready: Callable[[], None] = lambda: None) -> None:
         """Run goals until interrupted: those that Temporal hands out or, with no `temporal`, the store's."""

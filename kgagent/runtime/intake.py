@@ -17,10 +17,12 @@ from kgagent.history import authors, goals, retries, runs
 from kgagent.history.rdf import Resource, now, term
 from kgagent.history.records import Decision, RunRecord, Status
 from kgagent.history.steps import describe_decision
+from kgagent.runtime import outside
 from kgagent.runtime.goals import iri_at, is_cancelled, limits_now, own_limits
 from kgagent.runtime.settings import Settings
 from kgagent.store.base import Change, Commit, Until
 from kgagent.terms import from_term
+from kgagent.vocabulary import UNKNOWN_PRINCIPAL
 
 MAX_LOOKUPS = 1000  # past this many subjects, one scan is quicker
 ENDING_S = 2  # how long a worker may still hold a run that has ended
@@ -47,15 +49,18 @@ class Intake:
         #: Told of goals' runs whose status has changed; None if another process may have changed any.
         self.on_runs: Callable[[list[RunRecord] | None], None] = lambda _: None
 
-    def open(self, *, others_write: bool) -> None:
+    def open(self, *, others_write: bool, blank_goals: bool = True) -> None:
         """Watch the store, and catch up on a write that a crash left unexamined."""
+        self._blank_goals = blank_goals
         self._store.watch(self._examine)
         with self._lock:
             if self._store.is_holder and self._examined < 0:
                 last = self._store.last_change()
                 self._examined = last.number
-                if others_write or goals.examined_change(self._store) != last.number:
+                if not others_write and goals.examined_change(self._store) != last.number:
                     self._examine(Change(last.number, last.principal))
+        if others_write:
+            outside.catch_up(self._store, blank_goals=blank_goals)
 
     def close(self) -> None:
         with self._lock:
@@ -77,11 +82,13 @@ class Intake:
             new = self._retry(change) + self._queue(change)
             self._steer_live(change)
             self.on_runs([*new, *filter(None, (self.review(run, change.principal) for run in to_review))])
+            if change.principal == UNKNOWN_PRINCIPAL and change.predicates is None:
+                self.on_runs(None)  # perhaps another process's write, whose runs that process has made
             self._examined = change.number
 
     def _queue(self, change: Change) -> list[RunRecord]:
         time = now()
-        found = goals.without_run(self._store, _touched(change, _COMPLETING))
+        found = goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals)
         first = partial(RunRecord, principal=change.principal, queued=time)
         new = [self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
         for start in range(0, len(new), _RUNS_PER_COMMIT):

@@ -1,6 +1,7 @@
 """From what a user names, a folder, a URL, a pyoxigraph store or nothing, to a `Store`."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,11 @@ class Opened:
     url: str | None = None  # without any secret
     others_write: bool = False  # without passing through any kgagent
     is_kgagent: bool = False  # whose own server takes the goals
+    hurry: Callable[[], None] = lambda: None  # call before closing, which an outage should not hold up
+
+    @property
+    def takes_blank_goals(self) -> bool:
+        return not (self.url and self.others_write)
 
     @property
     def is_served(self) -> bool:
@@ -61,4 +67,4 @@ def _remote(url: str, settings: Settings, options: Options) -> Opened:
             "The settings store_update and store_token are for another store; set store to this one."
         )
     store = RemoteStore(url, options, update_url=settings.store_update, token=settings.store_token)
-    return Opened(store, store.folder, store.name, not store.is_kgagent, store.is_kgagent)
+    return Opened(store, store.folder, store.name, not store.is_kgagent, store.is_kgagent, store.hurry)

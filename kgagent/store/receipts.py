@@ -8,9 +8,9 @@ from kgagent.store.graphs import HISTORY_GRAPH
 from kgagent.store.transactions import Transaction
 from kgagent.vocabulary import LOCAL_PRINCIPAL, TRAILS
 
-_STORE = ox.NamedNode("urn:kgagent:store")
-_NUMBER = ox.NamedNode(TRAILS + "changeNumber")
-_BY = ox.NamedNode(TRAILS + "changedBy")
+STORE = ox.NamedNode("urn:kgagent:store")
+NUMBER = ox.NamedNode(TRAILS + "changeNumber")
+BY = ox.NamedNode(TRAILS + "changedBy")
 
 #: A bulk load cannot delete, so it leaves its receipt here and the next transaction moves it.
 _PENDING = ox.NamedNode("urn:kgagent:store:pending")
@@ -22,9 +22,9 @@ class Receipts:
         self._stored: list[ox.Quad] = []
 
     def last(self) -> Change:
-        for subject in (_PENDING, _STORE):
+        for subject in (_PENDING, STORE):
             values = {quad.predicate: quad.object for quad in self.stored() if quad.subject == subject}
-            number, principal = values.get(_NUMBER), values.get(_BY)
+            number, principal = values.get(NUMBER), values.get(BY)
             if isinstance(number, ox.Literal) and isinstance(principal, ox.NamedNode):
                 return Change(int(number.value), principal.value)
         return Change(0, LOCAL_PRINCIPAL)
@@ -35,15 +35,15 @@ class Receipts:
         if not stored or not all(quad in self._engine for quad in stored):
             stored = self._stored = [
                 quad
-                for subject in (_PENDING, _STORE)
+                for subject in (_PENDING, STORE)
                 for quad in self._engine.quads_for_pattern(subject, None, None, HISTORY_GRAPH)
-                if quad.predicate in (_NUMBER, _BY)
+                if quad.predicate in (NUMBER, BY)
             ]
         return stored
 
     def run(self, transaction: Transaction, change: Change) -> tuple[ox.Quad, ...]:
         """Run the transaction with the change's receipt in it. Returns the receipts' old and new quads."""
-        old, new = self.stored(), _quads(_STORE, change)
+        old, new = self.stored(), receipt(STORE, change)
         transaction.change("DELETE", old)
         transaction.change("INSERT", new)
         transaction.run(self._engine)
@@ -51,7 +51,7 @@ class Receipts:
         return (*old, *new)
 
     def pending(self, change: Change) -> list[ox.Quad]:
-        return _quads(_PENDING, change)
+        return receipt(_PENDING, change)
 
     def settle(self, change: Change) -> tuple[ox.Quad, ...]:
         """Call once `pending` has been stored."""
@@ -59,7 +59,7 @@ class Receipts:
         return self.run(Transaction(), change)
 
 
-def _quads(subject: ox.NamedNode, change: Change) -> list[ox.Quad]:
+def receipt(subject: ox.NamedNode, change: Change) -> list[ox.Quad]:
     try:
         principal = ox.NamedNode(change.principal)
     except ValueError:
@@ -67,6 +67,6 @@ def _quads(subject: ox.NamedNode, change: Change) -> list[ox.Quad]:
             f"The principal {change.principal!r} is not an IRI; use one such as did:local:ann."
         ) from None
     return [
-        ox.Quad(subject, _NUMBER, ox.Literal(change.number), HISTORY_GRAPH),
-        ox.Quad(subject, _BY, principal, HISTORY_GRAPH),
+        ox.Quad(subject, NUMBER, ox.Literal(change.number), HISTORY_GRAPH),
+        ox.Quad(subject, BY, principal, HISTORY_GRAPH),
     ]

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TypeVar
 
 from kgagent.errors import KGAgentError, Refused
@@ -23,14 +22,17 @@ from kgagent.store.base import (
     patience_for,
 )
 from kgagent.store.process.watchers import Watchers
+from kgagent.store.remote.endpoint import Endpoint
 from kgagent.store.remote.line import Line
 from kgagent.store.remote.link import Link, parse_url
 from kgagent.store.remote.peer import Peer, greet
+from kgagent.store.remote.protocol import Protocol
 
 T = TypeVar("T")
 
 _DEFAULTS = Options()
 _RETRY_S = 0.5
+_CLOSING_PATIENCE_S = 0.5
 
 
 class RemoteStore:
@@ -57,7 +59,7 @@ class RemoteStore:
         self.is_kgagent = self.serialises_writes = isinstance(self._way, Peer)
         self.is_holder = not self.is_kgagent
         #: Where this machine's processes keep their locks on it. A kgagent keeps its own.
-        self.folder: Path | None = None
+        self.folder = self._way.folder if isinstance(self._way, Endpoint) else None
         threading.Thread(target=self._follow, name="kgagent-news", daemon=True).start()
 
     @property
@@ -94,16 +96,29 @@ class RemoteStore:
     def watch(self, watcher: Watcher) -> None:
         self._watchers.listening.append(watcher)
 
+    def hurry(self) -> None:
+        """It is about to be closed, so nothing should wait long for an outage to end."""
+        self._link.patience_s = _CLOSING_PATIENCE_S
+
     def close(self) -> None:
         self._watchers.listening.clear()
         self._cleanup.close()
 
     def _find_way(
         self, options: Options, update_url: str | None, token: str | None, cleanup: ExitStack
-    ) -> Peer:
-        if not update_url and (greeting := greet(self._link)):
-            return Peer(self._link, options, self._watchers, greeting)
-        raise Refused(f"{self._link.name} is not a kgagent server; give the URL at which one serves.")
+    ) -> Peer | Endpoint:
+        queries = updates = self._link
+        if update_url:
+            url = parse_url(update_url)
+            is_same_server = (url.scheme, url.netloc) == (queries.url.scheme, queries.url.netloc)
+            if is_same_server and not url.userinfo:
+                url = url.copy_with(userinfo=queries.userinfo)
+            updates = Link(url, token)
+            cleanup.callback(updates.close)
+        elif greeting := greet(queries):
+            return Peer(queries, options, self._watchers, greeting)
+        protocol = Protocol(queries, updates, options)
+        return Endpoint(protocol, options, self._watchers, lambda: self._line.catch_up())
 
     def _read(self, view: View, read: Callable[[], T]) -> T:
         if view in (View.ALL, View.OWN):

@@ -49,8 +49,9 @@ class Link:
     def __init__(self, url: httpx.URL, token: str | None) -> None:
         self.name = shown(url)
         self.url = url.copy_with(userinfo=b"", query=None, fragment=None)
-        self.parameters = url.params
+        self.parameters, self.userinfo = url.params, url.userinfo
         self.closing = threading.Event()
+        self.patience_s: float = PATIENCE_S
         self._login = (url.username, url.password) if url.userinfo else None
         if token and not (token.isascii() and token.isprintable() and token == token.strip()):
             raise BadInput("The store's token holds a character that HTTP cannot send; check it.")
@@ -105,7 +106,7 @@ class Link:
         return "".join(filter(str.isprintable, " ".join(text.split())))[:400].rstrip(".")
 
     def patiently(self, attempt: Callable[[], T]) -> T:
-        """Repeat `attempt` through the first PATIENCE_S of an outage."""
+        """Repeat `attempt` through the first `patience_s` of an outage."""
         pause_s, first_failure = _FIRST_PAUSE_S, None
         while True:
             try:
@@ -116,7 +117,7 @@ class Link:
                     log.warning("%s Runs wait for it.", down)
                 first_failure = first_failure or now
                 since = self._down_since = min(self._down_since or now, first_failure)
-                if now - since > PATIENCE_S or self.closing.wait(pause_s):
+                if now - since > self.patience_s or self.closing.wait(pause_s):
                     raise
                 pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 

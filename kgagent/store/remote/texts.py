@@ -1,0 +1,91 @@
+"""Make checked SPARQL portable: no prologue, every IRI in full, and nothing that one store reads its own way."""
+
+import re
+from collections.abc import Mapping
+
+import pyoxigraph as ox
+
+from kgagent.errors import BadInput, Refused
+from kgagent.store.remote.dialect import Dialect
+from kgagent.store.remote.protocol import HIDDEN
+from kgagent.store.sparql.bindings import Functions
+from kgagent.store.sparql.names import EMPTY, Scope, names_in
+from kgagent.store.sparql.tokens import Tokens, tokenize
+
+#: By these, Virtuoso and Jena run code of their own or read every graph, past any guard of ours.
+_BACK_DOORS = re.compile(r"(?!bif:contains\Z)(bif|sql|java|urn:x-arq):", re.IGNORECASE)
+
+
+def no_blank_nodes() -> BadInput:
+    return BadInput("SPARQL cannot name a blank node that a remote store holds; give that resource an IRI.")
+
+
+def check_syntax(text: str, prefixes: Mapping[str, str], base_iri: str | None, *, update: bool) -> None:
+    """A store's own extensions are unknown to the guard. The last line cannot parse, so nothing is run."""
+    try:
+        (EMPTY.update if update else EMPTY.query)(
+            f"{text}\n{' ' * 32}\0", base_iri=base_iri, prefixes=dict(prefixes)
+        )
+    except SyntaxError as error:
+        line = re.match(r"error at (\d+):", str(error))
+        if not line or int(line[1]) <= text.count("\n") + 1:
+            raise
+
+
+def portable(
+    text: str, prefixes: Mapping[str, str], base_iri: str | None, functions: Functions, dialect: Dialect
+) -> Tokens:
+    """`functions` are those by which the binder names blank nodes."""
+    tokens = tokenize(text, prefixes)
+    start = tokens.after_prologue()
+    body = range(start, len(tokens.kinds))
+    scope = Scope(tokens.render(range(start)), prefixes, base_iri)
+    edits: dict[int, str] = {}
+    for index, iri in scope.resolve(tokens, names_in(tokens, body)).items():
+        if _BACK_DOORS.match(iri.value):
+            raise Refused(
+                f"{iri} would let the store act past kgagent's guards; send this to the store itself."
+            )
+        edits[index] = str(iri)
+        if iri in functions:
+            edits |= {index: _blank_node(functions, iri, dialect), index + 1: "", index + 2: ""}
+    for index in tokens.find("string", body):
+        if (
+            "\\u" in tokens.spellings[index].lower()
+        ):  # some stores undo these first, so one could end the string
+            (row,) = EMPTY.query(f"SELECT ({tokens.spelling(index)} AS ?text) {{}}")  # type: ignore[misc]
+            edits[index] = str(row[0])
+    if not dialect.has_empty_graphs:
+        _list_graphs_by_their_triples(tokens, edits)
+    return tokenize(tokens.render(body, edits), ())
+
+
+def without_lateral(text: str) -> str:
+    """kgagent's own queries use it only to order a join, so they mean the same without it."""
+    tokens = tokenize(text, ())
+    return tokens.render(edits=dict.fromkeys(tokens.find("LATERAL"), ""))
+
+
+def iri_at(tokens: Tokens, index: int) -> ox.NamedNode:
+    """In a portable text."""
+    return Scope("", {}, None).resolve(tokens, [index])[index]
+
+
+def _blank_node(functions: Functions, function: ox.NamedNode, dialect: Dialect) -> str:
+    if dialect.blank_node and function.value.startswith("urn:kgagent:bound:"):
+        node = functions[function]()
+        if isinstance(node, ox.BlankNode):
+            return dialect.blank_node.format(node.value)
+    raise no_blank_nodes()
+
+
+def _list_graphs_by_their_triples(tokens: Tokens, edits: dict[int, str]) -> None:
+    for keyword in tokens.find("GRAPH"):
+        if (
+            tokens.kinds[keyword + 2 : keyword + 4] == ["{", "}"]
+            and tokens.frames[keyword].place.name != "DATA"
+        ):
+            graph = edits.get(keyword + 1) or tokens.spelling(keyword + 1)
+            head = graph if tokens.kind(keyword + 1) == "variable" else f"(1 AS ?{HIDDEN}g{keyword})"
+            edits[keyword] = f"{{ SELECT DISTINCT {head} {{ GRAPH"
+            edits[keyword + 3] = f"?{HIDDEN}s ?{HIDDEN}p ?{HIDDEN}o }} }} }}"

@@ -1,0 +1,84 @@
+"""The store's contract, on another kgagent, on `oxigraph serve` and on Virtuoso."""
+
+from contextlib import closing
+
+import pyoxigraph as ox
+import pytest
+
+from kgagent.errors import StoreUnavailable
+from kgagent.store.base import Commit, Query, Until, Update
+from kgagent.store.remote import RemoteStore
+from tests.store import test_contract as contract
+from tests.support.server import eventually
+from tests.support.stores import iri, rows
+
+globals().update({name: test for name, test in vars(contract).items() if name.startswith("test_")})
+
+#: What cannot hold, by store and by the start of a test's name. docs/stores.md has the same list.
+_BLANK = "SPARQL cannot name a stored blank node"
+_ON_ENDPOINTS = {
+    "a_commit_keeps_blank_nodes": _BLANK,
+    "a_change_says_what_it_touched": _BLANK,
+    "a_sweeping_update_passes_the_history_by[INSERT { GRAPH ?g": _BLANK,
+}
+CANNOT = {
+    "peer": {},
+    "oxigraph": _ON_ENDPOINTS,
+    "virtuoso": _ON_ENDPOINTS
+    | {
+        "a_triple_in_two_merged_graphs": "it matches a triple once for each merged graph that holds it",
+        "a_sweeping_update_passes_the_history_by[CLEAR ALL": "it has no empty graphs",
+        "a_sweeping_update_passes_the_history_by[DELETE WHERE": "it has no empty graphs",
+        "a_failing_update": "it keeps the operations before the one that failed",
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def _without_the_servers_marks(monkeypatch):
+    """A whole kgagent notes in its history who last wrote what could be a goal."""
+    whole = contract.history
+    monkeypatch.setattr(
+        contract, "history", lambda store: {q for q in whole(store) if "wroteGoalsAt" not in str(q.predicate)}
+    )
+
+
+@pytest.fixture
+def store(remote, request):
+    for start, reason in CANNOT[remote.kind].items():
+        if request.node.name.replace(f"{remote.kind}-", "").startswith(f"test_{start}"):
+            pytest.skip(f"On {remote.kind}: {reason}.")
+    url, update_url, token = map(remote.settings.get, ("store", "store_update", "store_token"))
+    with closing(RemoteStore(url, contract.OPTIONS, update_url=update_url, token=token)) as store:
+        store.commit(Commit('<x:s> <x:p> "history" .', erase=("x:run",)))
+        store.update(
+            Update(
+                'DROP ALL; INSERT DATA { <x:s> <x:p> "default" '
+                'GRAPH <x:a> { <x:s> <x:p> "a" } GRAPH <x:b> { <x:s> <x:p> "b" } }'
+            )
+        )
+        yield store
+
+
+def test_a_watcher_sees_each_change_and_can_commit_while_others_do(store):
+    """In place of the contract's own, which needs a new store and a holder."""
+    seen, first = [], store.last_change().number + 1
+
+    def watcher(change):
+        if change.number >= first:
+            store.commit(Commit(f"<x:run> <x:heard> {ox.Literal(change.principal)} ."), Until.SENT)
+            seen.append((change.number - first, change.principal, change.quads))
+
+    store.watch(watcher)
+    text = ox.Literal('"} ; DROP ALL # _:b \\u0022 \\ \r\n\t\x00é\U0001f600')
+    quads = tuple((ox.Quad(iri("s"), iri("q"), value),) for value in (ox.Literal(1), text))
+    store.update(Update("INSERT DATA { <x:s> <x:q> 01 }", principal="did:local:ann"))
+    store.commit(Commit(add=quads[1], principal="did:local:bo"))
+    eventually(lambda: len(seen) == 2)
+    assert seen == [(0, "did:local:ann", quads[0]), (1, "did:local:bo", quads[1])]
+    assert rows(store, "SELECT ?o { <x:run> <x:heard> ?o }") == ["did:local:ann", "did:local:bo"]
+    assert rows(store, "SELECT ?s { ?s <x:q> ?text }", bindings={"text": text}) == ["x:s"]
+    assert rows(store, "SELECT ?o { ?s <x:q> ?o }") == [text.value, "1"]
+    store.close()
+    with pytest.raises(StoreUnavailable):
+        store.query(Query("ASK {}"))
