@@ -3,7 +3,6 @@ import re
 import shlex
 import signal
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
@@ -175,10 +174,7 @@ def test_the_other_listings_have_json_too(cli, kg):
 
 def test_the_examples_beside_the_walk_through_run(cli, kg):
     page = (ROOT / "docs/batches.md").read_text()
-    Path("a.trig").write_text(
-        '<urn:g> { <urn:s> a <http://example.org/Supplier> ; <http://www.w3.org/2000/01/rdf-schema#label> "Acme" }'
-    )
-    kg.load("a.trig")
+    kg.update('INSERT DATA { GRAPH <urn:g> { <urn:s> a <http://example.org/Supplier> ; rdfs:label "Acme" } }')
     line = re.search("```sh\nkgagent (.*?)```", page, re.DOTALL)[1].replace("\\\n", "")
     assert cli(*shlex.split(line)).out.startswith("Find the country of Acme.")
     exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], {"kg": kg})

@@ -64,9 +64,13 @@ def test_the_demo_runs_from_the_wheel_and_its_lines_work_when_pasted(cli, tmp_pa
         demo = stack.enter_context(started("demo", path=site, env=env))
         shown = demo.wait_for(READY)
         assert "scripted" in shown and "runs out first, in 4 days. Wheel Wind sails in 2 days" in shown
+        enriched = (
+            r"(?s)kgagent why :needleLight :nextBoat :secondWind\n.*value from kg.query.*1 triple removed"
+        )
+        assert "Its next boat is Wheel Wind." in shown and re.search(enriched, shown)
         leak, ask, answers = re.findall("^curl .*", shown, re.MULTILINE)
         shell(leak), shell(ask), shell(re.sub('"Which.*"', '"Sing."', ask))
-        eventually(lambda: shell(answers).count("Succeeded") == 3)
+        eventually(lambda: shell(answers).count("Succeeded") == 4)
         assert re.search("(?s)Needle Light.*Old Blinker.*Tin Puffin.*attach a real one", shell(answers))
         assert "goal: Sing." in shell(re.search(".* trace --data .*", shown)[0])
         assert demo.stop() == 0 and "Traceback" not in demo.output

@@ -1,7 +1,7 @@
 """The demo's scripted model. Its questions are fixed; all that it says comes from the tools' real results."""
 
 import json
-from collections.abc import Callable
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ Rows = list[dict[str, Any]]
 
 PREFIX = "PREFIX : <https://example.org/orm/>"
 QUESTION = "Which lighthouse runs out of fuel first, and which boat can get there in time?"
+TASK = "Add the :nextBoat of {light}."
 OTHER_GOAL = (
-    "This is the demo's scripted model, which knows only the demo's own question. To attach a real one, run "
+    "This is the demo's scripted model, which knows only the demo's own goals. To attach a real one, run "
     "`kgagent demo --model anthropic:claude-sonnet-5-6` with ANTHROPIC_API_KEY set, or "
     "`kgagent demo --model ollama:NAME`."
 )
@@ -25,13 +26,15 @@ def reply(messages: list[Message]) -> Reply:
 
 def _next(messages: list[Message]) -> Reply:
     start = max(n for n, message in enumerate(messages) if message.role == "user")
-    script = SCRIPTS.get(messages[start].content.strip())
-    if script is None:
+    goal = messages[start].content.strip()
+    task = re.search(TASK.format(light=r"(<[^<>\s]+>)"), goal)  # beside what the graph says of it
+    if not (task or goal == QUESTION):
         return Reply(OTHER_GOAL)
     results = [message for message in messages[start:] if message.role == "tool"]
     if results and results[-1].is_error:
         return Reply(f"The scripted model cannot go on: {results[-1].content}")
-    return script([json.loads(message.content)["rows"] for message in results])
+    rows = [json.loads(message.content).get("rows") for message in results]
+    return _next_boat(task[1], rows) if task else _fuel(rows)
 
 
 def _query(thought: str, sparql: str) -> Reply:
@@ -62,9 +65,20 @@ def _fuel(results: list[Rows]) -> Reply:
     return Reply(f"{first} No boat that calls there sails before then.")
 
 
+def _next_boat(light: str, results: list[Rows]) -> Reply:
+    if not results:
+        return _query(
+            "Which boat calls there first?",
+            f"SELECT ?boat ?name {{ {light} :standsOn/^:callsAt ?boat . "
+            "?boat rdfs:label ?name ; :sailsInDays ?days } ORDER BY ?days LIMIT 1",
+        )
+    if not results[0]:
+        return Reply("No boat calls there.")
+    boat, name = results[0][0]["boat"], results[0][0]["name"]
+    if len(results) == 1:
+        return Reply("", (ToolCall.of("kg.add", turtle=f"{light} :nextBoat {boat} ."),))
+    return Reply(f"Its next boat is {name}.")
+
+
 def _days(number: object) -> str:
     return f"{number} day{'' if str(number) == '1' else 's'}"
-
-
-#: By the goal's text: the next reply, given the rows of each call so far.
-SCRIPTS: dict[str, Callable[[list[Rows]], Reply]] = {QUESTION: _fuel}

@@ -3,20 +3,26 @@
 import shlex
 import shutil
 import sys
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
 import httpx
 
-from kgagent.cli import goals, results, serve
-from kgagent.cli.demo.model import PREFIX, QUESTION
+from kgagent.cli import changes, goals, results, serve
+from kgagent.cli.demo.model import PREFIX, QUESTION, TASK
 from kgagent.cli.terminal import say
 from kgagent.errors import KGAgentError
+from kgagent.history.listing import short_id
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.store.base import Answer
+from kgagent.terms import IRI
 
 SCRIPTED = "scripted: fixed queries, and replies computed from their results (see --model)"
+NOTES = "urn:graph:notes"
+TRIGGER_S = 10
 _TSV = "text/tab-separated-values"
 
 
@@ -25,6 +31,15 @@ class Stage:
     url: str
     kg: KnowledgeGraph  # a second handle on the server's folder, as any other command would have
     goal: str
+
+    @property
+    def trigger(self) -> str:
+        """A new one each time, since a trigger starts each of its goals only once."""
+        return self.goal.replace("goal", "trigger")
+
+    def triggered(self) -> list[str]:
+        rows = self.kg.query("SELECT ?run { ?run trails:batch ?batch }", batch=IRI(f"{self.trigger}/batch"))
+        return [row["run"] for row in rows]
 
     def post(self, **form: str) -> bytes:
         response = httpx.post(
@@ -44,6 +59,7 @@ class Stage:
 
 def play(url: str, kg: KnowledgeGraph) -> None:
     serve.announce(url, kg.settings, kg.settings.model or SCRIPTED)
+    import_module("rdflib")  # now, and not in the middle of the first run that writes
     is_fresh = not kg.query("ASK { <urn:goal:1> ?p ?o }")
     stage = Stage(url, kg, f"urn:goal:{1 if is_fresh else uuid.uuid4().hex[:8]}")
     for number, scene in enumerate(SCENES, 1):
@@ -81,6 +97,35 @@ def the_history(stage: Stage) -> None:
     stage.table(query)
 
 
+def a_trigger(stage: Stage) -> None:
+    """A trigger starts a goal for each solution of a query. Given a target graph, the agent can write."""
+    update = (
+        f"{PREFIX}\nINSERT DATA {{ <{stage.trigger}> a trails:Trigger ; trails:targetGraph <{NOTES}> ;\n"
+        '  trails:query "SELECT ?light { ?light :daysOfFuel ?days FILTER(?days < 7) }" ;\n'
+        f'  trails:goalText "{TASK}" }}'
+    )
+    say((update, "blue"))
+    stage.post(update=update)
+    give_up_at = time.monotonic() + TRIGGER_S
+    while not (runs := stage.triggered()) and time.monotonic() < give_up_at:
+        time.sleep(goals.POLL_S)
+    for run in runs:
+        goals.see_through(stage.kg, run)
+    stage.post(update=f"DELETE WHERE {{ <{stage.trigger}> ?p ?o }}")  # so that it spends nothing later
+
+
+def why_and_undo(stage: Stage) -> None:
+    """Any triple leads back to the step that wrote it, and any run can be undone."""
+    settings, view = stage.kg.settings, stage.kg.workspace.view()
+    for row in stage.kg.query(f"SELECT ?s ?p ?o {{ GRAPH <{NOTES}> {{ ?s ?p ?o }} }} LIMIT 1"):
+        triple = [view.compact(one) if isinstance(one, IRI) else str(one) for one in row.values()]
+        say((shlex.join(("kgagent", "why", *triple)), "blue"))
+        say(str(stage.kg.why(*row.values())))
+    for run in map(short_id, stage.triggered()):
+        say((f"\nkgagent undo {run}", "blue"))
+        changes.undo(settings, [run])
+
+
 def your_turn(stage: Stage) -> None:
     """Your turn: paste these into another terminal."""
     change = (
@@ -110,4 +155,11 @@ def _program() -> str:
     return "kgagent" if shutil.which("kgagent") else shlex.join((sys.executable, "-m", "kgagent"))
 
 
-SCENES: tuple[Callable[[Stage], None], ...] = (the_graph, a_goal, the_history, your_turn)
+SCENES: tuple[Callable[[Stage], None], ...] = (
+    the_graph,
+    a_goal,
+    the_history,
+    a_trigger,
+    why_and_undo,
+    your_turn,
+)
