@@ -83,12 +83,12 @@ def test_an_outage_is_waited_out_and_ctrl_c_cancels_nothing(cli, kg, model):
 
 
 def test_a_spent_budget_holds_the_batch_until_it_is_raised(cli, kg):
-    batch = kg.for_each(EACH, "Check {s}.", batch_max_cost_usd=0)
+    batch = kg.for_each(EACH, "Check {s}.", batch_max_tokens=1)
     kg.serve_goals(LLMClient.mock("Fine.", cost_usd=0.25))
-    assert "has spent its trails:maxCostUsd" in eventually(lambda: batch.progress().reason)
+    assert "has spent its trails:maxTokens" in eventually(lambda: batch.progress().reason)
     with pytest.raises(TimedOut, match="2 of its goals have not ended"):
         batch.wait(0)
-    assert "2 Succeeded · $0.50" in cli("run", "--batch", batch.iri, "--batch-max-cost-usd", 5).out
+    assert "2 Succeeded · $0.50" in cli("run", "--batch", batch.iri, "--batch-max-tokens", 99_999).out
 
 
 def test_the_bar_estimates_from_the_goals_that_were_worked_on():
