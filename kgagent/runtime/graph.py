@@ -26,7 +26,7 @@ from kgagent.history.rdf import resource
 from kgagent.history.records import Completion, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
-from kgagent.runtime import batches, loading, mcp_client, outside, requests, temporal
+from kgagent.runtime import batches, loading, mcp_client, outside, plugins, requests, temporal
 from kgagent.runtime.batches import NO_SERVER, NO_SERVER_S, Batch
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.exporter import Exporter
@@ -49,6 +49,7 @@ def open(source: Source = None, **settings: Any) -> "KnowledgeGraph":
 
     Until it is closed, runs and calls are recorded here. Opening never starts a goal.
     """
+    plugins.load_plugins()
     kg = KnowledgeGraph(source, read_settings(settings))
     workspaces.opened.append(kg.workspace)
     return kg
