@@ -231,11 +231,15 @@ def test_a_long_run_is_paged(h, monkeypatch):
 def test_a_traced_loop_shows_its_spans_and_cannot_be_forked(kg, serving):
     with kgagent.trace("loop") as run, kgagent.span("prepare"), kgagent.span("look", kind="tool") as span:
         span.set_output({"seen": 3})
+        span.set_attribute("lens", "wide")
     reader = serving()
     lines = [one for one in reader.run(run).elements if "data-depth" in one]
     assert [one["class"].split()[1:3] for one in lines] == [["span", "d0"], ["tool", "d1"]]
     steps = [reader.get(one["data-src"]).text for one in reader.run(run).elements if "data-src" in one]
-    assert "seen 3" in steps[1]
+    assert "seen 3 attributes lens wide" in steps[1]
+    usage = reader.get("/console/usage").text
+    assert "look 1 0" in usage
+    assert "prepare" not in usage
     assert "Fork here" not in steps[0]
     assert "did not drive" in reader.do("fork", 403, run=run.iri, at=1)
 

@@ -12,7 +12,7 @@ from kgagent.errors import NotFound
 from kgagent.history import changes, feedback, prompts, proposals
 from kgagent.history.journal import steps_of
 from kgagent.history.listing import goal_text
-from kgagent.history.rdf import now
+from kgagent.history.rdf import now, resource
 from kgagent.history.records import Completion, Invocation, RunRecord, Status, Step
 from kgagent.history.traced import TRACED
 from kgagent.server.console import waterfall
@@ -50,6 +50,7 @@ def page(visit: Visit, name: str) -> Response:
         ratings=feedback.ratings_of(store, run.iri),
         limit=LIMITS.get(run.terminated_by or ""),
         is_native=_is_native(run),
+        attributes=resource(store, run.iri).get("attributes"),
         sparql=url("sparql", name="trace", run=run.iri),
     )
 
@@ -72,7 +73,8 @@ def step(visit: Visit, name: str, key: str) -> Response:
         run=run,
         step=found,
         sent=prompts.rebuild(store, found.prompt, steps) if isinstance(found, Completion) else None,
-        can_fork=_is_native(run) and not found.is_nested,
+        is_native=_is_native(run),
+        attributes=resource(store, found.iri).get("attributes"),
         sparql=url("sparql", name="links", resource=found.iri),
     )
 

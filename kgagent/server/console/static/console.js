@@ -98,7 +98,7 @@ async function refresh() {
   if (turn === newest) schedule(4 * (performance.now() - began));
 }
 
-function schedule(leastMs = 0) {
+function schedule(leastMs) {
   const seconds = Number(one("#page").dataset.live);
   if (seconds) timer = setTimeout(refresh, Math.max(1000 * seconds, leastMs));
 }
@@ -229,4 +229,5 @@ showLocalTimes(document);
 narrowSteps();
 openLinkedStep();
 all("textarea[data-line]").forEach(pointAtFault);
-schedule(4 * performance.now());
+const [arrival] = performance.getEntriesByType("navigation");
+schedule(4 * (arrival.responseStart - arrival.requestStart));
