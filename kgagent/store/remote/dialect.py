@@ -30,6 +30,7 @@ class Dialect:
     hidden: tuple[ox.NamedNode, ...]  # the named graphs that are not the user's, apart from the history
     has_empty_graphs: bool  # whether `GRAPH ?g {}` lists the graphs
     has_lateral: bool
+    is_virtuoso: bool
     blank_node: str | None  # an expression for the stored blank node whose label is {}
 
     @property
@@ -62,7 +63,7 @@ def probe(protocol: Protocol) -> Dialect:
         ((made,),) = protocol.rows('SELECT (BNODE("a1") AS ?node) {}')
         blank_node = 'BNODE("{}")' if made == ox.BlankNode("a1") else None
     has_lateral = _holds(protocol, "ASK { BIND(1 AS ?a) LATERAL { FILTER(?a = 1) } }")
-    return Dialect(identifier, stand_in, tuple(hidden), has_empty_graphs, has_lateral, blank_node)
+    return Dialect(identifier, stand_in, tuple(hidden), has_empty_graphs, has_lateral, protocol.is_virtuoso, blank_node)
 
 
 def named_graphs(protocol: Protocol, has_empty_graphs: bool) -> list[ox.NamedNode]:

@@ -17,7 +17,7 @@ from kgagent.store.remote.merging import merged
 from kgagent.store.remote.protocol import Failed, Protocol, Results
 from kgagent.store.sparql.queries import Scanned, scan
 from kgagent.store.sparql.syntax import explain
-from kgagent.store.sparql.tokens import Tokens, tokenize
+from kgagent.store.sparql.tokens import Tokens
 from kgagent.vocabulary import PREFIXES
 
 GRAPHS_KEPT_S = 1  # the list of graphs; longer where listing them is slow
@@ -103,7 +103,7 @@ class Reader:
         text, template = forms.as_table(tokens, query.max_rows)
         if query.view is View.OWN and not self._dialect.has_lateral:
             text = texts.without_lateral(text)
-        tokens = tokenize(text, ())
+        tokens = texts.tokens_of(text, self._dialect)
         edits, dataset = self._confined(tokens, query, scanned)
         return tokens.render(edits=edits), dataset, template
 
@@ -140,7 +140,7 @@ class Reader:
             return edits | patterns.moved_to(tokens, blocks, graphs[0] if graphs else patterns.NOWHERE), {}
         if named is None:
             named = [HISTORY_GRAPH, *self.user_graphs()] if "GRAPH" in tokens.kinds else []
-        if not self._protocol.is_virtuoso:  # whose compiler is not to be trusted with so many NOT EXISTS
+        if not dialect.is_virtuoso:  # whose compiler is not to be trusted with so many NOT EXISTS
             edits, named = edits | merged(tokens, graphs, None), list(dict.fromkeys(named + graphs))
         return edits, {
             "default-graph-uri": [graph.value for graph in graphs],

@@ -12,8 +12,12 @@ from kgagent.store.sparql.bindings import Functions
 from kgagent.store.sparql.names import EMPTY, Scope, names_in
 from kgagent.store.sparql.tokens import Tokens, tokenize
 
-#: By these, Virtuoso and Jena run code of their own or read every graph, past any guard of ours.
-_BACK_DOORS = re.compile(r"(?!bif:contains\Z)(bif|sql|java|urn:x-arq):", re.IGNORECASE)
+#: By these, Virtuoso, Jena and GraphDB run code of their own or read every graph, past any guard of ours.
+_BACK_DOORS = re.compile(
+    r"(?!bif:contains\Z)(bif|sql|java|urn:x-arq):|http://www\.ontotext\.com/(explicit|implicit|readwrite)\Z",
+    re.IGNORECASE,
+)
+_ESCAPE = re.compile(r"\\u(002[3789])")
 
 
 def no_blank_nodes() -> BadInput:
@@ -57,7 +61,15 @@ def portable(
             edits[index] = str(row[0])
     if not dialect.has_empty_graphs:
         _list_graphs_by_their_triples(tokens, edits)
-    return tokenize(tokens.render(body, edits), ())
+    return tokens_of(tokens.render(body, edits), dialect)
+
+
+def tokens_of(text: str, dialect: Dialect) -> Tokens:
+    """Of a portable text. Virtuoso takes no escape in an IRI, and needs none: it always reads one whole."""
+    tokens = tokenize(text, ())
+    for index in tokens.find("iri") if dialect.is_virtuoso else ():
+        tokens.spellings[index] = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), tokens.spellings[index])
+    return tokens
 
 
 def without_lateral(text: str) -> str:
