@@ -13,8 +13,8 @@ _USD = "(SUM(COALESCE(?cost, 0)) AS ?usd)"
 
 
 def spent_on_day(store: Store, day: date) -> tuple[float, int]:
-    """What goals spent in a UTC day: dollars, and the tokens that had no price."""
-    of_a_goal = "FILTER EXISTS { ?run trails:parentRun* ?root . ?root trails:queuedAt ?queued }"
+    """What goals and the console spent in a UTC day: dollars, and the tokens that had no price."""
+    of_a_goal = "FILTER EXISTS { ?run trails:parentRun* ?root . ?root trails:queuedAt|trails:continuedBy [] }"
     pattern = f"?run trails:day ?day . {_CALLS} {_COST} {of_a_goal} FILTER(STRSTARTS(STR(?end), STR(?day)))"
     tokens = "(SUM(IF(BOUND(?cost), 0, ?in + ?out)) AS ?tokens)"
     usd, count = select(store, f"SELECT {_USD} {tokens} {{ {in_history(pattern)} }}", day=day)[0]

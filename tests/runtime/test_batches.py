@@ -81,3 +81,10 @@ def test_a_cancelled_goal_can_be_retried(kg):
     insert(kg, (1, "trails:cancel true"))
     requests.retry(kg.store, [kg.run(wait(kg, 1).iri)])
     assert wait(kg, 1).answer == "1"
+
+
+def test_a_cancelled_blank_goal_in_a_named_graph_can_be_retried(kg):
+    kg.serve_goals(parrot)
+    kg.update('INSERT DATA { GRAPH <urn:x> { [] a trails:Goal ; trails:goalText "1" ; trails:cancel true } }')
+    (row,) = kg.query("SELECT ?run { ?run trails:goal ?goal }")
+    assert kg.wait(kg.retry(kg.wait(row["run"], 30).iri), 30).answer == "1"

@@ -89,11 +89,19 @@ def _group(tokens: Tokens, index: int) -> int | None:
             raise BadInput("A blank node cannot be bound in DATA; write INSERT or DELETE { ... } WHERE {}.")
         frame = frame.parent
     if frame.parent:
-        return frame.start
+        outer = frame
+        while outer.parent and outer.parent.parent:
+            outer = outer.parent
+        return outer.start if _is_short_form(tokens, outer.start) else frame.start
     following = _outer_groups(tokens, index)
     if not following and "DESCRIBE" in tokens.kinds and not _outer_groups(tokens, 0):
         raise BadInput("DESCRIBE of a bound blank node needs a pattern; add WHERE {}.")
     return following[0] if following else None
+
+
+def _is_short_form(tokens: Tokens, start: int) -> bool:
+    """CONSTRUCT WHERE or DELETE WHERE, whose pattern can hold no BIND."""
+    return tokens.kind(start - 1) == "WHERE" and tokens.kind(start - 2) in ("CONSTRUCT", "DELETE")
 
 
 def _outer_groups(tokens: Tokens, after: int) -> list[int]:
@@ -112,10 +120,8 @@ def _group_of_select_all(tokens: Tokens) -> int | None:
 
 def _open_group_with(tokens: Tokens, start: int, clauses: str, edits: dict[int, str]) -> None:
     end = tokens.opened[start].end
-    if tokens.kind(start - 1) == "WHERE" and tokens.kind(start - 2) in ("CONSTRUCT", "DELETE"):
-        edits[start - 1] = (
-            tokens.render(range(start, end + 1), edits) + " WHERE"
-        )  # the short form has no BIND
+    if _is_short_form(tokens, start):
+        edits[start - 1] = tokens.render(range(start, end + 1), edits) + " WHERE"
     if tokens.kind(start + 1) == "SELECT":
         edits[start], edits[end] = f"{{ {clauses} {{", "} }"
     else:
