@@ -104,8 +104,8 @@ def _logged_in(login: Login, request: Request) -> Caller:
             request.environ[_ANSWER] = answer
         elif answer is not None:
             request.environ[_USER] = _user(answer), time.monotonic() + LOGIN_LASTS_S
-    caller: Caller | None
-    caller, until = request.environ.get(_USER, (None, 0))
+    known: tuple[Caller | None, float] = request.environ.get(_USER, (None, 0))
+    caller, until = known
     if caller is None or time.monotonic() > until:
         # No Basic challenge, at which a browser would ask for a password that its user does not have.
         raise _unauthorized("Log in to the application first, or send a token as Bearer.", ("bearer",))

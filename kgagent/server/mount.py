@@ -21,6 +21,7 @@ from kgagent.server import hosts
 from kgagent.server.access import Login
 from kgagent.server.hosts import Host
 from kgagent.server.site import Site
+from kgagent.store.folder import try_lock
 
 log = logging.getLogger("kgagent.server")
 
@@ -118,17 +119,17 @@ class Mount:
 
     def _take_turn(self, site: Site) -> bool:
         """Whether there is nothing more to wait for. The folder's lock decides, and dies with its process."""
-        with self._lock:
-            if site.closing.is_set() or site.kg.daily_cap:
+        kg = site.kg
+        with self._lock, ExitStack() as trying:
+            if site.closing.is_set() or kg.daily_cap:
                 return True
-            if site.kg.is_served:
+            if kg.folder:  # one worker tries at a time, so that a refusal is a fault and never a lost race
+                if not (lock := try_lock(kg.folder, "turn")):
+                    return False
+                trying.callback(lock.close)
+            if kg.is_served:
                 return False
-            try:
-                site.kg.serve_goals(self._llm)
-            except Refused as error:
-                if not str(error).startswith("Another server"):
-                    raise
-                return False
+            kg.serve_goals(self._llm)
             log.info("Process %d is taking goals from %s.", os.getpid(), self._settings.store_name)
             return True
 

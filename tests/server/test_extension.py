@@ -1,15 +1,21 @@
+from contextlib import closing
+
 import pytest
 from flask import Flask
 
 import kgagent
+from kgagent.agent.planners import react
 from kgagent.errors import BadInput
+from kgagent.llm import LLMClient
 from kgagent.server import KGAgent
 from kgagent.server.tokens import FILE, create_token, revoke_token
 from kgagent.store.base import Query
 from kgagent.store.results import boolean
 from kgagent.terms import principal_iri
+from tests.support.scripts import call, count, script
 
 ASK = "/sparql?query=ASK{}"
+REPLIES = "SELECT ?text { ?step a trails:LLMCompletion OPTIONAL { ?step trails:text ?text } }"
 
 
 @pytest.fixture
@@ -84,3 +90,77 @@ def test_the_first_token_locks_it_names_the_principal_and_no_loss_of_tokens_open
 def test_a_wildcard_origin_is_refused(mount, kg):
     with pytest.raises(BadInput, match="name each origin"):
         mount(kg=kg, allow_origins=["*"])
+
+
+def test_two_applications_of_one_factory_each_record_into_their_own_store(tmp_path):
+    extension = KGAgent()
+
+    @kgagent.capability
+    def echo(text: str):
+        return text
+
+    def create_app(name):
+        app = Flask(__name__)
+        app.config.update(KGAGENT_DATA=tmp_path / name, KGAGENT_URL_PREFIX=f"/{name}")
+        app.config["KGAGENT_LLM"] = LLMClient.mock(name)
+        extension.init_app(app)
+        app.add_url_rule("/run", "run", lambda: react.run("Who?").answer)
+        app.add_url_rule("/call", "call", lambda: kgagent.invoke("echo", {"text": name}).result)
+        return app
+
+    with closing(extension):
+        apps = {name: create_app(name) for name in ("one", "two")}
+        for name, app in apps.items():
+            client = app.test_client()
+            assert (client.get("/run").text, client.get("/call").text) == (name, name)
+            assert client.get(f"/{name}/health").status_code == 200
+        for name, app in apps.items():
+            with app.app_context():
+                kg = extension.kg
+            assert kg.wait(kg.submit("Who?"), 20).answer == name
+            assert [row["text"] for row in kg.query(REPLIES)] == [name, name]
+            assert count(kg, "?call a trails:Invocation") == 1
+        with pytest.raises(BadInput, match="app_context"):
+            extension.kg.query("ASK {}")
+
+
+def test_a_capability_that_enters_the_application_stays_inside_its_run(mount, kg):
+    _, client = mount(kg=kg)
+
+    @kgagent.capability
+    def summarise():
+        with client.application.app_context():
+            return LLMClient.mock("inner").complete("Sum up.").text
+
+    react.run("Go.", llm=script(call("summarise"), "Done."))
+    assert (count(kg, "?run a trails:Run"), len(kg.query(REPLIES))) == (1, 3)
+
+
+def test_under_an_unknown_program_goals_wait_for_a_request_or_for_start(mount, tmp_path):
+    first, client = mount(data=tmp_path, llm=LLMClient.mock("first"))
+    second, _ = mount(data=tmp_path, llm=LLMClient.mock("second"))
+    assert not first.kg.is_served
+    client.get("/a/page/of/the/host")
+    second.start()
+    assert second.kg.wait(second.kg.submit("Who?"), 20).answer == "first"
+    first.close()
+    assert second.kg.wait(second.kg.submit("Who?"), 20).answer == "second"
+
+
+def test_a_stream_from_a_process_without_the_goals_ends_so_that_its_client_reconnects(mount, tmp_path):
+    taker, _ = mount(data=tmp_path)
+    taker.start()
+    _, client = mount(data=tmp_path)
+    run = taker.kg.run(taker.kg.submit("Wait for a model.")).iri
+    assert client.get("/events", query_string={"run": run}, buffered=True).text == ": connected\n\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "fix"),
+    [("MAX_STEP", 1, "did you mean"), ("URL_PREFIX", "kg", "slash"), ("LLM", "ollama:x", "setting model")],
+)
+def test_a_mistake_in_the_config_is_refused_with_its_fix(mount, kg, key, value, fix):
+    app = Flask(__name__)
+    app.config[f"KGAGENT_{key}"] = value
+    with pytest.raises(BadInput, match=fix):
+        mount(app, kg=kg)
