@@ -12,7 +12,7 @@ from typing import Any
 from flask import Flask
 
 from kgagent.agent import workspace as workspaces
-from kgagent.errors import KGAgentError, Refused
+from kgagent.errors import KGAgentError, Refused, StoreUnavailable
 from kgagent.llm import LLMClient
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.graph import open as open_graph
@@ -83,7 +83,8 @@ class Mount:
             if self._given and self._opened_by != os.getpid():
                 raise Refused(f"The graph was opened before this process was forked; {_FIX}.")
             site = self.site
-            if not site.kg.opened.is_kgagent and not self._take_turn(site):
+            if not site.kg.opened.is_kgagent:
+                self._take_turn(site)  # here, so that a fault stops the start
                 _in_background(lambda: self._stand_by(site))
 
     def close(self) -> None:
@@ -136,6 +137,7 @@ class Mount:
     def _stand_by(self, site: Site) -> None:
         while not self._take_turn(site):
             site.closing.wait(TURN_POLL_S)
+        _look_again(site)
 
     def _before_fork(self) -> None:
         """A master keeps no graph: its threads' locks would be copied while held."""
@@ -158,6 +160,20 @@ class Mount:
         while not worker.booted:  # until then it has the master's user and signal handlers
             time.sleep(0.02)
         self.start()
+
+
+def _look_again(site: Site) -> None:
+    """The folder's holder makes a goal's run, and another process can hear of the goal before it has."""
+    kg, seen, looked = site.kg, -1, -1
+    while not site.closing.wait(TURN_POLL_S):
+        with suppress(StoreUnavailable):
+            before, seen = seen, kg.store.last_change().number
+            if kg.store.is_holder:
+                kg.wake_goals()
+                return
+            if looked != seen == before:  # once, when the writes have paused
+                kg.wake_goals()
+                looked = seen
 
 
 def _in_background(start: Callable[[], None]) -> None:

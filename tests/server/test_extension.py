@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import pytest
@@ -145,6 +146,16 @@ def test_under_an_unknown_program_goals_wait_for_a_request_or_for_start(mount, t
     assert second.kg.wait(second.kg.submit("Who?"), 20).answer == "first"
     first.close()
     assert second.kg.wait(second.kg.submit("Who?"), 20).answer == "second"
+
+
+def test_a_goal_starts_even_if_its_taker_hears_of_it_before_it_has_a_run(mount, tmp_path):
+    with kgagent.open(tmp_path) as holder:
+        taker, _ = mount(data=tmp_path, llm=LLMClient.mock("Done."))
+        taker.start()
+        watchers = holder.store._watchers.listening
+        # As when the taker joins a holder that is still opening: it is told first.
+        watchers[:] = [watchers[-1], lambda change: time.sleep(0.1), *watchers[:-1]]
+        assert holder.wait(holder.submit("Go."), 10).answer == "Done."
 
 
 def test_a_stream_from_a_process_without_the_goals_ends_so_that_its_client_reconnects(mount, tmp_path):

@@ -133,3 +133,15 @@ def test_flask_shell_records_calls_and_starts_no_goal(kg, tmp_path):
     assert "served: False" in done.stdout, done.stderr
     assert kg.run(goal).status == "Queued"
     assert len(kg.query("SELECT * { ?run trails:answer ?answer }")) == 1
+
+
+def test_a_fork_by_any_other_server_opens_its_own_graph_and_leaves_its_parents_open(kg, tmp_path):
+    script = (
+        "import os, sys; from shop import agent, app\n"
+        "if os.fork() == 0:\n"
+        "    app.test_client().get('/kg/health')\n"
+        "    sys.exit(agent.kg.wait(agent.kg.submit('Who?'), 40).answer != f'pid {os.getpid()}')\n"
+        "print(os.wait()[1], agent.kg.query('ASK { ?run trails:answer ?answer }'), agent.kg.is_served)\n"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "0 True False\n", done.stderr
