@@ -7,7 +7,7 @@ from typing import Any
 
 from kgagent.history.traced import Kind
 from kgagent.messages import Message, Reply, Usage
-from kgagent.tracing.exchanges import Exchange, price, read_messages, read_tools
+from kgagent.tracing.exchanges import Exchange, price, read_messages, read_tools, read_value
 from kgagent.tracing.values import as_json, as_name, as_text, parsed
 
 Attributes = dict[str, Any]
@@ -86,11 +86,16 @@ def _json(value: Any, media_type: Any) -> str | None:
 
 def agent_texts(attributes: Attributes) -> tuple[str | None, str | None]:
     """The goal and the answer. PydanticAI has names of its own for them."""
-    asked = read_messages(
-        take(attributes, "gen_ai.input.messages", "pydantic_ai.all_messages", "input.value")
+    asked = take(attributes, "gen_ai.input.messages", "pydantic_ai.all_messages")
+    said = take(attributes, "gen_ai.output.messages")
+    input, output = take(attributes, "input.value"), take(attributes, "final_result", "output.value")
+    return _last(_either(asked, input, "user"), "user"), _last(
+        _either(said, output, "assistant"), "assistant"
     )
-    said = take(attributes, "gen_ai.output.messages", "final_result", "output.value")
-    return _last(asked, "user"), _last(read_messages(said, "assistant"), "assistant")
+
+
+def _either(messages: Any, value: Any, role: str) -> list[Message]:
+    return read_value(value, role) if messages is None else read_messages(messages, role)
 
 
 def _last(messages: list[Message], role: str) -> str | None:
@@ -147,7 +152,7 @@ def _messages(attributes: Attributes, side: str, old_name: str, role: str) -> li
     flat = _listed(attributes, f"llm.{side}_messages") or _listed(attributes, old_name)
     raw = take(attributes, f"{side}.value", old_name)  # it repeats the messages, if there are any
     attributes.pop(f"{side}.mime_type", None)
-    return read_messages(attributes.pop(f"gen_ai.{side}.messages", list(map(_nested, flat)) or raw), role)
+    return _either(attributes.pop(f"gen_ai.{side}.messages", list(map(_nested, flat)) or None), raw, role)
 
 
 def _nested(flat: Attributes) -> Attributes:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 _ROLES = {"system": "system", "developer": "system"} | dict.fromkeys(
     ("assistant", "model", "ai"), "assistant"
 )
+_SPEAKERS = (*_ROLES, "user", "human", "tool")
+_READ_PARTS = ("text", "tool_call", "tool_use", "tool_call_response", "tool_result")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,20 @@ def read_messages(given: Any, role: str = "user") -> list[Message]:
     if isinstance(many, list) and all(isinstance(one, dict) and "role" in one for one in many):
         return [message for one in many for message in _split(one)]
     return list(_split({"role": role, "content": many if _are_parts(many) else given}))
+
+
+def read_value(given: Any, role: str) -> list[Message]:
+    """An input or output of any kind. Data that merely has a "role" or a "type" stays whole, as text."""
+    value = parsed(given)
+    if given is None or any(map(_is_chat, _objects(value if isinstance(value, list) else [value]))):
+        return read_messages(given, role)
+    return [Message(role, as_text(given, MAX_OUTPUT_CHARS))]
+
+
+def _is_chat(one: dict[str, Any]) -> bool:
+    if "role" not in one:
+        return one.get("type") in _READ_PARTS
+    return str(one["role"]).lower() in _SPEAKERS and bool(one.keys() & {"content", "parts", "tool_calls"})
 
 
 def _are_parts(value: Any) -> bool:

@@ -147,3 +147,22 @@ def test_pruning_leaves_no_text_of_a_trace(kg):
     for commit in remove_run(kg.store, RUN, keep_spending=False):
         kg.store.commit(commit)
     assert not [line for line in lines(kg) if b"secret" in line]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"role": "user", "name": "Bob"}', '{"role": "cook", "content": "soup"}', '[{"type": "person"}]', "[]"],
+)
+def test_data_that_resembles_messages_is_kept_whole(kg, text):
+    values = {"input.value": text, "output.value": text}
+    send(
+        kg,
+        [
+            span(1, 0, "extract", 0, 9, values | {"openinference.span.kind": "AGENT"}),
+            span(2, 1, "ask", 1, 8, values | {"openinference.span.kind": "LLM"}),
+        ],
+    )
+    record = kg.run(RUN)
+    assert (record.task.text, record.answer) == (text, text)
+    assert [one["content"] for one in kg.prompt(f"{RUN}/1")["messages"]] == [text]
+    assert kg.query("ASK { ?call a trails:LLMCompletion ; ?says ?text }", text=text)
