@@ -149,14 +149,17 @@ class Span:
             if not is_open and self._kind is not Kind.LLM:
                 self._position()
         self._inside = _Inside(outer, above, self._position)
+        self._inside.replaces = current.running.get()
         self._token = current.running.set(self._inside)
         return self
 
     def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
         if not self._token:
             return
-        with suppress(ValueError):  # a generator may be closed from another context than its own
-            current.running.reset(self._token)
+        # A generator may be closed in another context than its own, or after the span around it has ended.
+        if _is_current(self._inside):
+            with suppress(ValueError):
+                current.running.reset(self._token)
         error = None if raised is None or _is_orderly(raised) else _error(raised)
         attributes = as_json(self._attributes) if self._attributes else None
         if self._place and isinstance(raised, Halt) and not recording.is_traced(self._place):
@@ -204,6 +207,8 @@ class Span:
 class _Inside(Context):
     """The `ctx` through which kgagent's own calls land in a span."""
 
+    replaces: current.Recorder | None = None  # what was running when the span was entered
+
     def __init__(self, outer: Context, place: Position, position: Callable[[], Position]) -> None:
         self.workspace, self.principal, self.is_over = (
             outer.workspace,
@@ -231,9 +236,17 @@ class _Inside(Context):
             recording.catch_up(self.position)
 
 
+def _is_current(inside: Context | None) -> bool:
+    """Also if a span that was entered in it is still open."""
+    running = current.running.get()
+    while running is not inside and isinstance(running, _Inside):
+        running = running.replaces
+    return running is inside
+
+
 def _is_orderly(raised: BaseException) -> bool:
     return isinstance(raised, GeneratorExit) or (isinstance(raised, SystemExit) and not raised.code)
 
 
 def _error(raised: BaseException) -> str:
-    return output.to_error(raised) or type(raised).__name__
+    return output.to_error(raised).removesuffix(": ") or type(raised).__name__

@@ -205,3 +205,24 @@ def test_cancelling_a_trace_closes_its_record_and_not_its_loop(kg):
         assert eventually(lambda: kg.run(run.iri).status == "Cancelled", 5)
     assert kg.run(run.iri).status == "Succeeded"
     assert_conforms(kg)
+
+
+def test_a_generator_that_outlasts_its_trace_does_not_capture_later_runs(kg):
+    def chunks():
+        with kgagent.span("stream"):
+            yield from "ab"
+
+    with kgagent.trace("first", principal="ada") as first:
+        stream = chunks()
+        next(stream)
+    stream.close()
+    with kgagent.trace("second") as second:
+        pass
+    assert set(top_runs(kg)) == {first.iri, second.iri}
+    assert kg.run(second.iri).principal != kg.run(first.iri).principal
+
+
+def test_an_exception_with_no_message_is_recorded_by_its_name(kg):
+    with pytest.raises(TimeoutError), kgagent.trace("slow") as run:
+        raise TimeoutError
+    assert kg.run(run.iri).error == "TimeoutError"
