@@ -16,7 +16,7 @@ from kgagent.llm import LLMClient
 from kgagent.messages import Reply, ToolCall
 from kgagent.server.console import run as run_page
 from kgagent.server.console import runs as runs_page
-from tests.support.console import LOG, ORM, calls, path_of, plan, says, script
+from tests.support.console import LOG, ORM, calls, declare_tools, path_of, plan, says, script
 
 TABS = ("", "inbox", "batches", "sessions", "catalogue", "usage")
 
@@ -330,3 +330,23 @@ def test_a_host_application_keeps_a_home_page_that_it_adds_later(serving):
     app.add_url_rule("/", "home", lambda: "Our shop")
     assert reader.get("/").text == "Our shop"
     assert "No runs yet" in reader.get("/console/").text
+
+
+def test_a_call_that_waits_cannot_reorder_or_hide_its_input(kg, serving):
+    declare_tools()
+    order = calls("fuel.order", light="a\u202eb\x00c", barrels=1)
+    waiting = react.run("Order.", llm=script(order), ctx=kg.context("ann"))
+    reader = serving()
+    for page in (reader.get("/console/inbox"), reader.run(waiting)):
+        assert r"a\u202eb\u0000c" in page.text
+        assert "\u202e" not in page.text
+
+
+def test_a_blank_nodes_page_offers_no_query_that_would_fail(kg, serving):
+    kg.update("INSERT DATA { <urn:ex:a> <urn:ex:p> [ <urn:ex:q> 1 ] }")
+    reader = serving()
+    named = reader.get("/console/resource", iri="<urn:ex:a>")
+    blank = reader.get(next(href for text, href in named.links.items() if text.startswith("_:")))
+    assert "urn:ex:q" in blank.text
+    assert "Open as SPARQL" in named.links
+    assert "Open as SPARQL" not in blank.links

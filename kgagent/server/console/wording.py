@@ -1,6 +1,7 @@
 """How pages write amounts, names and long texts."""
 
 import json
+import re
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
@@ -10,6 +11,7 @@ import pyoxigraph as ox
 from kgagent.vocabulary import XSD
 
 _MAX_PARSED_CHARS = 200_000  # longer JSON is shown as it was stored
+_UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\u202a-\u202e\u2066-\u2069]")
 
 
 def money(cost: float | None) -> str:
@@ -39,10 +41,15 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def visible(text: str) -> str:
+    """Escapes what a browser would drop or would reorder text by, so that one approves what one reads."""
+    return _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def brief(text: Any, length: int = 160) -> str:
     """One line."""
     whole = "" if text is None else str(text)
-    line = " ".join(whole[: length * 4].split())
+    line = visible(" ".join(whole[: length * 4].split()))
     return line[:length].rstrip() + "…" if len(line) > length or len(whole) > length * 4 else line
 
 
@@ -103,6 +110,6 @@ FILTERS = {
     function.__name__: function
     for function in (
         *(money, amount, duration, plural, brief, person, utc),
-        *(parsed, readable, columns, arguments, annotation, kind),
+        *(parsed, readable, columns, arguments, annotation, kind, visible),
     )
 }
