@@ -25,7 +25,7 @@ XML_ENTITY_CHARACTERS = 2**20
 #: One document that LOAD fetches.
 FETCH_BYTES = 64 * 2**20
 
-#: Graphs that overlap are merged in memory, at about 400 bytes a triple, and twice that if read by name too.
+#: Overlapping graphs merged in memory take about 400 bytes a triple, and twice that if read by name too.
 COPIED_TRIPLES_PER_MB = 1000
 
 

@@ -63,8 +63,14 @@ class LocalStore:
     serialises_writes = True
 
     def __init__(
-        self, source: ox.Store | Path | None = None, options: Options = _DEFAULTS, *, read_only: bool = False
+        self,
+        source: ox.Store | Path | None = None,
+        options: Options = _DEFAULTS,
+        *,
+        read_only: bool = False,
+        scratch: Path | None = None,
     ) -> None:
+        """`scratch` is a directory for hard-linked copies of a Path. After a kill, the caller removes it."""
         self._options = options
         self._borrowed = isinstance(source, ox.Store)  # its owner may write to it without telling us
         self._log: disk.WriteAheadLog | None = None
@@ -82,7 +88,7 @@ class LocalStore:
                 self._log = disk.WriteAheadLog(source)
         self._open: tuple[ox.Store, Merges, Receipts] | None = (
             engine,
-            Merges(engine, remember=not self._borrowed, memory_mb=options.memory_mb),
+            Merges(engine, remember=not self._borrowed, memory_mb=options.memory_mb, scratch=scratch),
             Receipts(engine),
         )
         self._watchers: list[Watcher] = []
@@ -108,17 +114,17 @@ class LocalStore:
             )
             if not scanned.uses_graph:
                 dataset = replace(dataset, named=[])
-            engine, default = self._merges.source(dataset)
+            source = self._merges.source(dataset)
             with _evaluating(scanned.uses_service):
-                found = engine.query(
+                found = source.store.query(
                     scanned.text,
                     base_iri=query.base_iri,
                     prefixes=prefixes,
-                    default_graph=default,
-                    named_graphs=dataset.named,
+                    default_graph=source.dataset.default,
+                    named_graphs=source.dataset.named,
                     custom_functions=CASTS | scanned.functions,
                 )
-        return _translating(evaluation_of(found, query), scanned.uses_service)
+        return replace(_translating(evaluation_of(found, query), scanned.uses_service), keeps=source)
 
     def dump(self, media_type: str, graph: GraphName | None = None, view: View = View.DATA) -> Answer:
         with translated():

@@ -2,7 +2,8 @@
 
 The engine matches a triple once for each merged graph that holds it. Graphs rarely overlap, so we check
 that they do not, and afterwards check only what each write touched. Graphs that do overlap are read from
-a copy in memory, which follows the writes in the same way.
+a copy, which follows the writes in the same way: hard links where there is a disk and much to copy, or
+else the merge itself in memory.
 """
 
 import threading
@@ -10,6 +11,8 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, islice
+from pathlib import Path
 
 import pyoxigraph as ox
 
@@ -17,6 +20,7 @@ from kgagent.errors import TooLarge
 from kgagent.store import limits
 from kgagent.store.base import Term
 from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, Dataset, Graph, UserGraph, history_quads
+from kgagent.store.linked import LinkedCopy
 from kgagent.store.sparql.effects import Effects
 from kgagent.store.transactions import Transaction
 from kgagent.vocabulary import RDF
@@ -26,6 +30,9 @@ _COPIES_KEPT = 2
 _BACKLOG_BYTES = 32 * 2**20  # of unexamined writes; past it, starting again is cheaper than keeping them
 _BYTES_PER_QUAD = 300
 _MANY_WRITES = 100
+_MANY_QUADS = 10_000  # written; past it, new links are cheaper than bringing old ones up to date
+# What a linked copy costs, in triples copied to memory: to open it, and to take one double out of it.
+_COST_OF_LINKS, _COST_OF_DOUBLE = 10_000, 10
 _TYPE = ox.NamedNode(RDF + "type")
 
 #: N-Triples added to the history, or any other write.
@@ -38,14 +45,27 @@ class _Merge:
     lock: threading.Lock = field(default_factory=threading.Lock)
     backlog: deque[Write] = field(default_factory=lambda: deque([Effects()]))
     backlog_bytes: int = 0
-    copy: ox.Store | None = None  # when they overlap: the merge as its default graph
+    overlaps: bool = False
+    copy: ox.Store | LinkedCopy | None = None  # a store in memory has the merge as its default graph
     copied: set[UserGraph] = field(default_factory=set)  # the named graphs that it also holds
 
 
+@dataclass(frozen=True)
+class Source:
+    """What to query for a dataset. Keep it until the results have been read."""
+
+    holder: ox.Store | LinkedCopy
+    dataset: Dataset
+
+    @property
+    def store(self) -> ox.Store:
+        return self.holder.store if isinstance(self.holder, LinkedCopy) else self.holder
+
+
 class Merges:
-    def __init__(self, engine: ox.Store, *, remember: bool, memory_mb: int) -> None:
+    def __init__(self, engine: ox.Store, *, remember: bool, memory_mb: int, scratch: Path | None) -> None:
         """Nothing can be remembered about an engine that others write to."""
-        self._engine, self._remember = engine, remember
+        self._engine, self._remember, self._scratch = engine, remember, scratch
         self._most_copied = memory_mb * limits.COPIED_TRIPLES_PER_MB
         self._merges: dict[frozenset[Graph], _Merge] = {}  # the most recently used last
         self._lock = threading.Lock()
@@ -63,26 +83,62 @@ class Merges:
                     if merge.backlog_bytes > _BACKLOG_BYTES:
                         del self._merges[key]
 
-    def source(self, dataset: Dataset) -> tuple[ox.Store, list[Graph]]:
-        """The store to query for this dataset, and the graphs that make up its default graph there."""
+    def source(self, dataset: Dataset) -> Source:
         if len(dataset.default) < 2:
-            return self._engine, dataset.default
+            return Source(self._engine, dataset)
         merge = self._merge(frozenset(dataset.default))
         with merge.lock:
             try:
                 self._catch_up(merge)
-                if merge.copy is None:
-                    return self._engine, dataset.default
-                named = self._engine.named_graphs() if dataset.named is None else dataset.named
-                for graph in set(named) - merge.copied:
-                    merge.copied.add(graph)
-                    merge.copy.add_graph(graph)
-                    merge.copy.bulk_extend(self._engine.quads_for_pattern(None, None, None, graph))
+                return self._from_copy(merge, dataset) if merge.overlaps else Source(self._engine, dataset)
             except BaseException:
-                merge.copy, merge.copied = None, set()
+                merge.overlaps, merge.copy, merge.copied = False, None, set()
                 merge.backlog.append(Effects())
                 raise
-            return merge.copy, [DEFAULT_GRAPH]
+
+    def _from_copy(self, merge: _Merge, dataset: Dataset) -> Source:
+        named = list(self._engine.named_graphs()) if dataset.named is None else dataset.named
+        missing = set(named) - merge.copied
+        merge.copied |= missing
+        if merge.copy is None or (missing and self._scratch):
+            merge.copy, missing = self._linked(merge) or self._in_memory(merge.graphs), merge.copied
+        if isinstance(merge.copy, LinkedCopy):
+            return Source(merge.copy, Dataset(merge.copy.default, named))
+        for graph in missing:
+            merge.copy.add_graph(graph)
+            merge.copy.bulk_extend(self._engine.quads_for_pattern(None, None, None, graph))
+        return Source(merge.copy, Dataset([DEFAULT_GRAPH], dataset.named))
+
+    def _linked(self, merge: _Merge) -> LinkedCopy | None:
+        """None if there is no disk, or memory is quicker and has room."""
+        if not self._scratch:
+            return None
+        smaller = list(self._all_but_largest(merge.graphs, "?s ?p ?o"))
+        doubles = self._doubles(merge.graphs, smaller, "?s ?p ?o")
+        first = list(islice(doubles, self._most_copied // _COST_OF_DOUBLE))
+        cost = _COST_OF_LINKS + _COST_OF_DOUBLE * len(first)
+        if self._are_small(merge.graphs | merge.copied, min(cost, self._most_copied)):
+            return None
+        largest = [graph for graph in merge.graphs.difference(smaller) if not self._are_small({graph}, 0)]
+        by_size = list(dict.fromkeys([*largest, *reversed(smaller), *merge.graphs]))
+        try:
+            copy = LinkedCopy(self._engine, self._scratch, by_size, merge.copied)
+            copy.settle(chain(first, doubles))
+        except OSError:  # reads should go on when the disk is full
+            if not self._are_small(merge.graphs, self._most_copied):
+                raise
+            return None
+        return copy
+
+    def _in_memory(self, graphs: frozenset[Graph]) -> ox.Store:
+        if not self._are_small(graphs, self._most_copied):
+            raise TooLarge(
+                f"The graphs that this query merges share a triple and have over {self._most_copied:,} "
+                "triples; keep each triple in one of them, query one with FROM, or use a data folder."
+            )
+        copy = ox.Store()
+        copy.bulk_extend(self._merged(graphs, None))
+        return copy
 
     def _merge(self, graphs: frozenset[Graph]) -> _Merge:
         if not self._remember:
@@ -100,23 +156,20 @@ class Merges:
         with self._lock:
             writes, merge.backlog, merge.backlog_bytes = merge.backlog, deque(), 0
         vague = [write for write in writes if isinstance(write, Effects) and write.quads is None]
-        if merge.copy is None:
+        if not merge.overlaps:
             predicates = _union(write.inserted for write in vague)
-            overlap = self._overlap(merge.graphs, predicates) or self._any_double(merge, writes)
+            merge.overlaps = self._overlap(merge.graphs, predicates) or self._any_double(merge, writes)
+            return
+        if isinstance(merge.copy, LinkedCopy):
+            quads = list(islice(_exact_quads(writes), _MANY_QUADS))
+            if not vague and len(quads) < _MANY_QUADS:
+                merge.copy.settle(quad.triple for quad in quads)
+                return
         elif (predicates := _union(write.predicates for write in vague)) is not None:
             self._refresh(merge, _exact_quads(writes), predicates)
             return
-        else:
-            overlap = self._overlap(merge.graphs, None)
         merge.copy, merge.copied = None, set()
-        if overlap:
-            if not self._are_small(merge.graphs, self._most_copied):  # or each query would cost a worker
-                raise TooLarge(
-                    f"The graphs that this query merges share a triple and have over {self._most_copied:,} "
-                    "triples; keep each triple in one of them, query one with FROM, or raise memory_mb."
-                )
-            merge.copy = ox.Store()
-            merge.copy.bulk_extend(self._merged(merge.graphs, None))
+        merge.overlaps = self._overlap(merge.graphs, None)
 
     def _any_double(self, merge: _Merge, writes: Collection[Write]) -> bool:
         """Most of a backlog is history, whose predicates and classes other graphs seldom have at all."""
@@ -144,7 +197,7 @@ class Merges:
             return self._overlap(merge.graphs, None)
         return any(self._is_double(quad, merge) for write in writes for quad in suspects(write))
 
-    def _are_small(self, graphs: frozenset[Graph], size: int) -> bool:
+    def _are_small(self, graphs: Collection[Graph], size: int) -> bool:
         is_larger = f"ASK {{ SELECT ?s {{ ?s ?p ?o }} OFFSET {size} }}"
         return not self._engine.query(is_larger, default_graph=list(graphs))
 
@@ -169,18 +222,24 @@ class Merges:
         triples = "?s ?p ?o"
         if predicates:
             triples = f"VALUES ?p {{ {' '.join(f'<{iri}>' for iri in predicates)} }} {triples}"
-        for graph in self._all_but_largest(graphs, triples):
+        return any(True for _ in self._doubles(graphs, self._all_but_largest(graphs, triples), triples))
+
+    def _doubles(self, graphs: frozenset[Graph], among: Iterable[Graph], triples: str) -> Iterator[ox.Triple]:
+        """The matching triples of each graph `among` that another of `graphs` holds too."""
+        for graph in among:
             if graphs - {graph, DEFAULT_GRAPH}:
-                query = f"SELECT DISTINCT ?g {{ {{ {triples} }} LATERAL {{ GRAPH ?g {{ ?s ?p ?o }} }} }}"
-                holders = self._engine.query(query, default_graph=graph)
-                assert isinstance(holders, ox.QuerySolutions)
-                if any(row[0] != graph and row[0] in graphs for row in holders):
-                    return True
+                other = f"FILTER(!sameTerm(?g, {graph}))" if isinstance(graph, ox.NamedNode) else ""
+                query = (
+                    f"SELECT ?s ?p ?o ?g {{ {{ {triples} }} LATERAL {{ GRAPH ?g {{ ?s ?p ?o }} }} {other} }}"
+                )
+                rows = self._engine.query(query, default_graph=graph)
+                assert isinstance(rows, ox.QuerySolutions)
+                yield from (ox.Triple(s, p, o) for s, p, o, g in rows if g != graph and g in graphs)
             if DEFAULT_GRAPH in graphs and not isinstance(graph, ox.DefaultGraph):
-                query = f"ASK {{ GRAPH ?g {{ {triples} }} LATERAL {{ ?s ?p ?o }} }}"
-                if self._engine.query(query, named_graphs=[graph]):
-                    return True
-        return False
+                query = f"SELECT ?s ?p ?o {{ GRAPH ?g {{ {triples} }} LATERAL {{ ?s ?p ?o }} }}"
+                rows = self._engine.query(query, named_graphs=[graph])
+                assert isinstance(rows, ox.QuerySolutions)
+                yield from (ox.Triple(*row) for row in rows)
 
     def _all_but_largest(self, graphs: frozenset[Graph], triples: str) -> Iterator[Graph]:
         remaining, size = set(graphs), 0
@@ -199,7 +258,7 @@ class Merges:
 
     def _refresh(self, merge: _Merge, quads: Iterable[ox.Quad], predicates: frozenset[str]) -> None:
         """Make the copy agree with the store on these quads and predicates."""
-        assert merge.copy is not None
+        assert isinstance(merge.copy, ox.Store)
         wanted, touched = set(), set()
         for quad in quads:
             if quad.graph_name in merge.copied:

@@ -25,6 +25,7 @@ class Evaluation:
     form: Form
     media_type: str
     write: Callable[[IO[bytes]], object]
+    keeps: object = None  # what must live until then
 
     def answer(self) -> Answer:
         """Written out at once, to disk if it is large: the engine's results cannot change threads."""

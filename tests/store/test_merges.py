@@ -5,8 +5,9 @@ import random
 import pyoxigraph as ox
 import pytest
 
-from kgagent.errors import TooLarge
-from kgagent.store.base import Commit, Load, Options, Update, View
+from kgagent.errors import TimedOut, TooLarge
+from kgagent.store.base import Commit, Load, Options, Query, Update, View
+from kgagent.store.folder import FolderStore
 from kgagent.store.local import LocalStore
 from kgagent.vocabulary import RDF
 from tests.support.stores import H, iri, quads, rows
@@ -42,9 +43,14 @@ def distinct(some):
     return sorted({" ".join(term.value for term in quad.triple) for quad in some})
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_every_merge_is_the_union_of_its_graphs(seed):
-    rng, store = random.Random(seed), LocalStore()
+def linking(path):
+    """With no memory for a copy, every overlap is read through hard links."""
+    return LocalStore(path / "db", Options(memory_mb=0), scratch=path / "scratch")
+
+
+@pytest.mark.parametrize("seed", range(13))
+def test_every_merge_is_the_union_of_its_graphs(seed, tmp_path):
+    rng, store = random.Random(seed), LocalStore() if seed < 12 else linking(tmp_path)
     for _ in range(40):
         for _ in range(rng.randint(1, 2)):
             random_write(rng, store)
@@ -103,3 +109,52 @@ def test_an_overlap_too_large_for_memory_is_refused_until_the_double_is_gone():
         rows(store, EVERYTHING)
     store.update(Update(f"DELETE {{ ?s ?p ?o }} WHERE {{ ?s ?p ?o LATERAL {{ GRAPH {H} {{ ?s ?p ?o }} }} }}"))
     assert len(rows(store, "SELECT ?o { ?s <x:p> ?o }")) == 1_001
+
+
+def test_a_linked_copy_follows_writes_and_keeps_named_graphs_whole(tmp_path):
+    rng, store = random.Random(0), linking(tmp_path)
+    graphs = [ox.DefaultGraph(), iri("a"), iri("b"), iri("c")]
+    subjects = [iri("s"), ox.BlankNode("b")]
+    every = [ox.Quad(s, iri("p"), iri(n), graph) for s in subjects for n in range(2) for graph in graphs]
+    store.commit(Commit(add=tuple(every)))
+    both = "SELECT ?g ?o { { ?s ?p ?o } UNION { GRAPH ?g { ?s ?p ?o } } }"
+    copies = set()
+    for _ in range(40):
+        held = quads(store)
+        expected = [f"- {triple.object.value}" for triple in {quad.triple for quad in held}]
+        expected += [f"{q.graph_name.value} {q.object.value}" for q in held if q.graph_name != graphs[0]]
+        assert rows(store, both, View.MERGED) == sorted(expected)
+        copies |= set((tmp_path / "scratch").iterdir())
+        some = rng.sample(every, 5)
+        store.commit(Commit(add=tuple(some[:2]), remove=tuple(some[2:])))
+    assert len(copies) == 1
+
+
+def test_a_linked_copy_lasts_as_long_as_its_last_reader(tmp_path):
+    store = linking(tmp_path)
+    store.update(Update("INSERT DATA { <x:s> <x:p> 1 GRAPH <x:a> { <x:s> <x:p> 1 } }"))
+    reading = store.evaluate(Query(EVERYTHING, View.MERGED))
+    store.update(Update("CLEAR DEFAULT"))
+    assert rows(store, EVERYTHING, View.MERGED) == ["x:s x:p 1"]
+    assert len(list((tmp_path / "scratch").iterdir())) == 1
+    del reading
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_folder_reads_a_large_overlap_through_links_which_a_kill_does_not_leave(tmp_path):
+    store = FolderStore(tmp_path / "data")
+    try:
+        store.load(Load("".join(f"<x:s> <x:p> <x:{n}> .\n" for n in range(11_000)).encode(), "text/turtle"))
+        store.update(Update("INSERT DATA { GRAPH <x:a> { <x:s> <x:p> <x:0>, <x:new> } }"))
+        for suspect in (False, True):
+            counted = Query("SELECT (COUNT(*) AS ?n) { ?s ?p ?o }", View.MERGED, suspect=suspect)
+            assert b"".join(store.query(counted).chunks).split() == [b"?n", b"11001"]
+        assert len(list(store.path.glob("run/scratch-*/*"))) == 2
+        store.backup(tmp_path / "backup")
+        assert not list((tmp_path / "backup").rglob("scratch-*"))
+        endless = "SELECT (COUNT(*) AS ?n) { ?a ?b ?c . ?d ?e ?f . ?g ?h ?i }"
+        with pytest.raises(TimedOut):
+            store.query(Query(endless, View.MERGED, timeout_s=0.2, suspect=True))
+        assert len(list(store.path.glob("run/scratch-*/*"))) == 1
+    finally:
+        store.close()

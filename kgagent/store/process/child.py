@@ -74,14 +74,14 @@ class Engine:
         # The worker of a holder that has just died may still be applying its last commits.
         self._lock = layout.Lock(layout.lock_path(folder, "store.engine"), wait=True)
         compaction.finish(folder)
-        self._store = _Store(folder / layout.GRAPH, options)
+        self._store = _Store(folder / layout.GRAPH, options, scratch=layout.scratch(folder, os.getpid()))
         self._store.watch(self._note)
         wire.start_thread(self._flush_when_due)
 
-    def on_open_checkpoint(self, _: Connection, directory: Path, options: Options) -> None:
+    def on_open_checkpoint(self, _: Connection, folder: Path, directory: Path, options: Options) -> None:
         if not hasattr(self, "_store"):
             os.nice(_NICENESS)
-        self._store = _Store(directory, options, read_only=True)
+        self._store = _Store(directory, options, read_only=True, scratch=layout.scratch(folder, os.getpid()))
 
     def on_query(self, connection: Connection, query: Query, options: Options | None) -> Piece:
         found = self._store.evaluate(query, options)

@@ -18,7 +18,7 @@ GRAPH = "graph"  # the engine's own files
 LOCKS = "locks"
 CLAIMS = "claims"
 SEARCH = "search"  # an index, which can be rebuilt
-RUN = "run"  # sockets and checkpoints, which each new holder throws away
+RUN = "run"  # sockets, checkpoints and scratch copies, which each new holder throws away
 
 _LEFT_BY_THE_SYSTEM = {".DS_Store", "lost+found"}
 
@@ -60,6 +60,11 @@ def is_locked(folder: Path, name: str) -> bool:
 
 def lock_path(folder: Path, name: str) -> Path:
     return folder / LOCKS / f"{quote(name, safe='')}.lock"
+
+
+def scratch(folder: Path, pid: int) -> Path:
+    """Where a worker keeps its copies for merges."""
+    return folder / RUN / f"scratch-{pid}"
 
 
 def prepare(folder: Path) -> None:

@@ -138,7 +138,7 @@ class Snapshots:
                 seat.worker.stop()
                 raise closed()
             seat.opened = None
-            seat.worker.call("open_checkpoint", checkpoint.directory, self._options)
+            seat.worker.call("open_checkpoint", self._folder, checkpoint.directory, self._options)
             seat.opened = checkpoint
             return seat.worker
         finally:

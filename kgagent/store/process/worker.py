@@ -74,6 +74,7 @@ class Worker:
         self.connections = wire.Pool(self._address)
         with layout.usable(folder):
             self._spawn()
+        self._scratch = layout.scratch(folder, self._process.pid)
         wire.start_thread(self._watch)
 
     @contextmanager
@@ -165,6 +166,7 @@ class Worker:
             self._lifeline.close()
             self.connections.close()
             self._address.unlink(missing_ok=True)
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _spawn(self) -> None:
         watched, held = os.pipe()
