@@ -82,8 +82,9 @@ def test_the_store_is_not_asked_again_until_a_declaration_changes(books, monkeyp
     before = declared.capabilities()
     books.update("INSERT DATA { <urn:ex:new> a <urn:ex:Book> . <urn:ex:find> rdfs:label 'Find' }")
     books.update("INSERT { ?book a <urn:ex:Thing> } WHERE { ?book a <urn:ex:Book> }")
-    monkeypatch.setattr(LocalStore, "query", None)
-    assert declared.capabilities() is before
+    with monkeypatch.context() as patch:  # closing the store asks it
+        patch.setattr(LocalStore, "query", None)
+        assert declared.capabilities() is before
 
 
 def test_any_text_is_bound_as_one_value(books):
@@ -109,6 +110,8 @@ def test_any_text_is_bound_as_one_value(books):
         ("sh:in ('a'@en 'b'@de)", "b", "b", "langString"),
         ("sh:defaultValue '2020-01-01'^^xsd:date ; sh:datatype xsd:date", None, "2020-01-01", "date"),
         ("sh:optional true", None, None, None),
+        ("sh:minCount 0 ; sh:maxCount 1", None, None, None),
+        ("sh:minCount 1 ; sh:maxCount 1", "a", "a", "string"),
     ],
 )
 def test_an_argument_becomes_the_declared_kind_of_term(books, parameter, value, bound, datatype):

@@ -110,7 +110,7 @@ class Parameters:
 
 def _parameter(declaration: Declaration, part: Any) -> Parameter:
     said = declaration.said(part) if isinstance(part, IRI) else Resource()
-    check_properties(said, "sh", (*_PROPERTIES, *_CONSTRAINTS))
+    check_properties(said, "sh", (*_PROPERTIES, "minCount", "maxCount", *_CONSTRAINTS))
     name = re.split("[#/:]", _only(said, "path", IRI) or "")[-1]
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise BadInput(
@@ -139,7 +139,10 @@ def _parameter(declaration: Declaration, part: Any) -> Parameter:
         schema["description"] = f"{schema.get('description', '')} The IRI of a <{of_class}>.".strip()
     if default is not None:
         schema["default"] = from_term(default)
-    is_required = default is None and not _only(said, "optional", bool)
+    least = _only(said, "minCount", int)
+    if least not in (None, 0, 1) or _only(said, "maxCount", int) not in (None, 1):
+        raise BadInput(f"The parameter {name} takes one value; give it sh:maxCount 1 and sh:minCount 0 or 1.")
+    is_required = default is None and least != 0 and not _only(said, "optional", bool)
     return Parameter(name, schema, datatype, of_class, choices, default, is_required)
 
 
