@@ -115,6 +115,9 @@ def test_what_steers_kgagent_or_checks_the_run_cannot_be_written(kg, step):
         ('ex:fresh a ex:Supplier ; rdfs:label "Fresh"', "<urn:kgagent:new:NAME>"),
         ('ex:bolt ex:note "soon"^^xsd:date', '"soon" is not a valid xsd:date'),
         ('ex:bolt ex:note "many"^^xsd:unsignedInt', "not a valid xsd:unsignedInt"),
+        ('ex:bolt ex:note "-5"^^xsd:nonNegativeInteger', "not a valid xsd:nonNegativeInteger"),
+        ('ex:bolt ex:note "300"^^xsd:byte', "not a valid xsd:byte"),
+        ('ex:bolt ex:note "5"^^ex:madeUp', "ex:madeUp occurs nowhere"),
         ('ex:bolt ex:note "P1Y"^^xsd:dayTimeDuration', "not a valid xsd:dayTimeDuration"),
         ('ex:bolt <http://schema.org/nmae> "Bolt"', "schema.org/name"),
         ("foo:bolt ex:city ex:Oslo", "prefix foo: has not been declared"),
@@ -306,3 +309,16 @@ def test_writers_at_once_cannot_each_pass_a_shape_that_they_break_together(tmp_p
             thread.join()
         assert outcomes.count(None) == 3
         assert count(holder, f"GRAPH <{DATA}> {{ <{EX}bolt> <{EX}city> ?city }}") == 1
+
+
+def test_a_datatype_that_the_data_or_a_standard_has_is_allowed(kg):
+    load(kg, 'ex:acme ex:weight "1"^^ex:kilograms .')
+    values = '"5"^^ex:kilograms, "<b/>"^^rdf:HTML, "0"^^xsd:nonNegativeInteger, "x"@ar--rtl'
+    assert said(add(f"ex:bolt ex:note {values}")) == '{"added":4}'
+
+
+def test_standard_prefixes_are_supplied_unless_the_data_has_its_own(kg):
+    load(kg, "@prefix org: <http://example.org/org/> . ex:acme org:unit 1 .")
+    standard = "foaf:name 1 ; dc:title 1 ; dcterms:title 1 ; dcat:keyword 1 ; schema:name 1"
+    assert said(add(f"ex:bolt {standard} ; org:unit 2")) == '{"added":6}'
+    assert holds(kg, "ex:bolt <http://xmlns.com/foaf/0.1/name> 1 ; <http://example.org/org/unit> 2")

@@ -8,7 +8,7 @@ import pyoxigraph as ox
 
 from kgagent.errors import TooLarge
 from kgagent.history.changes import Changes, select_each
-from kgagent.history.rdf import in_data
+from kgagent.history.rdf import in_data, select
 from kgagent.store.base import GraphName, Store
 
 MAX_READ = 200_000  # triples that match one pattern
@@ -66,6 +66,14 @@ class Stored:
             rest = [(node,) for node in wanted - found]
             found |= {row[0] for row in select_each(self.store, "?x", pattern, "?x", rest)}
         return found
+
+    def has_datatype(self, datatype: ox.NamedNode, predicate: ox.NamedNode) -> bool:
+        """Nothing indexes datatypes, so this reads only so many of the predicate's values, then of all."""
+        for triple in (f"?s {predicate} ?o", "?s ?p ?o"):
+            values = f"{{ SELECT ?o {{ {self._within(triple)} }} LIMIT {MAX_READ} }}"
+            if select(self.store, f"SELECT ?o {{ {values} FILTER(DATATYPE(?o) = {datatype}) }} LIMIT 1"):
+                return True
+        return False
 
     def _within(self, triple: str) -> str:
         if self._graphs is None:

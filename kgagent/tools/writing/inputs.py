@@ -16,6 +16,16 @@ from kgagent.vocabulary import XSD
 MAX_TRIPLES = 50_000  # in one call
 MAX_TURTLE_CHARS = 8_000_000
 
+#: Of the standard vocabularies that queries do not have predeclared.
+STANDARD_PREFIXES = {
+    "dc": "http://purl.org/dc/elements/1.1/",
+    "dcterms": "http://purl.org/dc/terms/",
+    "dcat": "http://www.w3.org/ns/dcat#",
+    "foaf": "http://xmlns.com/foaf/0.1/",
+    "org": "http://www.w3.org/ns/org#",
+    "schema": "https://schema.org/",
+}
+
 _FENCE = re.compile(r"\A\s*```\w*\n(.*)```\s*\Z", re.DOTALL)
 _UPDATE = re.compile(
     r"(?im)(?:^|>)[ \t]*(?:(?:INSERT|DELETE)\s*(?:DATA|WHERE|\{)|(?:DROP|CLEAR|LOAD|WITH|CREATE|MOVE|COPY)\s)"
@@ -71,6 +81,10 @@ def from_python(values: tuple[Any, ...]) -> list[Pattern]:
 def check_count(count: int) -> None:
     if count > MAX_TRIPLES:
         raise TooLarge(f"One call can change at most {MAX_TRIPLES:,} triples; split the change.")
+
+
+def all_as_stored(triples: Iterable[Pattern]) -> list[Pattern]:
+    return [(subject, predicate, as_stored(value)) for subject, predicate, value in triples]
 
 
 def as_stored(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import pyoxigraph as ox
 
 from kgagent.errors import BadInput
+from kgagent.store.casts import CASTS
 from kgagent.tools.view import GraphView
 from kgagent.tools.writing.data import Draft, Pattern
 from kgagent.tools.writing.shapes import TYPE, Shapes
@@ -21,7 +22,6 @@ _CASTS = (
     *("gDay", "duration", "dayTimeDuration", "yearMonthDuration"),
 )
 # By their form, since the engine casts no number past 64 bits or 18 decimal places.
-_INTEGER = re.compile(r"(?i)(?:unsigned)?(?:byte|short|int|long)|\w*integer")
 _WHOLE, _DECIMAL = re.compile(r"[+-]?[0-9]+"), re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _VOCABULARIES = ("RDF", "RDFS", "OWL", "XSD", "SKOS", "PROV", "DC", "DCTERMS", "DCAT", "FOAF", "ORG", "SDO")
 
@@ -32,10 +32,17 @@ def created(
     """The resources that `triples` create on purpose. Raises if they use any other unknown IRI."""
     base = view.knowledge.options.base_iri
     iris = {part for triple in triples for part in triple if isinstance(part, ox.NamedNode)}
+    datatypes = {o.datatype: p for _, p, o in triples if _has_own_datatype(o)}
+    iris |= datatypes.keys()
     unknown = {iri for iri in iris - shapes.terms if not _is_standard(iri.value)}
     unknown -= data.occurring(unknown)
     new = {s for s, p, _ in triples if s in unknown and p in _INTRODUCING and s.value.startswith(base)}
-    if invented := sorted(iri.value for iri in unknown - new if not is_given(iri)):
+    unvouched = (iri for iri in unknown - new if not is_given(iri))
+    if invented := sorted(
+        iri.value
+        for iri in unvouched
+        if not (iri in datatypes and data.stored.has_datatype(iri, datatypes[iri]))
+    ):
         more = f"; and {len(invented) - _SHOWN} more" if len(invented) > _SHOWN else ""
         raise BadInput(
             f"Nothing was added: {'; '.join(_missing(view, iri) for iri in invented[:_SHOWN])}{more}. "
@@ -45,6 +52,12 @@ def created(
     if fault := next(_ill_typed(view, triples), None):
         raise BadInput(f"Nothing was added: {fault}.")
     return new
+
+
+def _has_own_datatype(value: Any) -> bool:
+    return isinstance(value, ox.Literal) and not (
+        value.language or value.datatype.value.startswith(PREFIXES["xsd"])
+    )
 
 
 def _missing(view: GraphView, iri: str) -> str:
@@ -68,7 +81,9 @@ def _ill_typed(view: GraphView, triples: Sequence[Pattern]) -> Iterator[str]:
 
 
 def _is_valid(text: str, datatype: str) -> bool:
-    if datatype == "decimal" or _INTEGER.fullmatch(datatype):
+    if in_range := CASTS.get(ox.NamedNode(PREFIXES["xsd"] + datatype)):
+        return bool(_WHOLE.fullmatch(text)) and in_range(ox.Literal(text)) is not None
+    if datatype in ("decimal", "integer"):
         return bool((_DECIMAL if datatype == "decimal" else _WHOLE).fullmatch(text))
     if datatype not in _CASTS:
         return True

@@ -10,7 +10,7 @@ from kgagent.capability import Capability
 from kgagent.capability.decorator import build
 from kgagent.errors import BadInput
 from kgagent.tools.knowledge import Knowledge
-from kgagent.tools.writing import invented
+from kgagent.tools.writing import inputs, invented
 from kgagent.tools.writing.data import Pattern
 from kgagent.tools.writing.guard import check_allowed
 from kgagent.tools.writing.shapes import TYPE
@@ -26,14 +26,15 @@ def add(ctx: Any, turtle: str) -> None:
         turtle: The triples, in Turtle. The graph's prefixes are already declared.
     """
     view: WritingView = ctx.kg
-    triples, shapes, evidence = _triples(view, turtle), view.shapes(), view.evidence()
+    written = _as_written(view, turtle)  # the stored form of a literal may have lost its datatype
+    triples, shapes, evidence = inputs.all_as_stored(written), view.shapes(), view.evidence()
     # First, so that a model that writes a goal is told so, and not that its IRIs are unknown.
     check_allowed(view.knowledge.store, {ox.Quad(*triple): True for triple in triples}, shapes)
 
     def is_given(iri: ox.NamedNode) -> bool:
         return _is_in_goal(view, iri.value) or evidence.vouches_for(iri)
 
-    new = invented.created(view, triples, view.data(), shapes, is_given)
+    new = invented.created(view, written, view.data(), shapes, is_given)
     base = view.knowledge.options.base_iri
     reused = {s for s, p, _ in triples if p == TYPE and str(s).startswith(f"<{base}")} - new
     named = {"created": new, "existed_before": reused}
@@ -50,7 +51,7 @@ def remove(ctx: Any, turtle: str) -> None:
         turtle: The triples, in Turtle. The graph's prefixes are already declared.
     """
     view: WritingView = ctx.kg
-    triples, data = _triples(view, turtle), view.data()
+    triples, data = inputs.all_as_stored(_as_written(view, turtle)), view.data()
     quads = [ox.Quad(*triple, view.target) for triple in triples]
     check_allowed(view.knowledge.store, dict.fromkeys(quads, False), view.shapes())
     data.stored.fetch(triples)
@@ -80,8 +81,8 @@ def write_tools(knowledge: Knowledge) -> dict[str, Capability]:
     return {adding.id: adding, removing.id: removing}
 
 
-def _triples(view: WritingView, turtle: str) -> list[Pattern]:
-    if triples := view.triples(turtle):
+def _as_written(view: WritingView, turtle: str) -> list[Pattern]:
+    if triples := view.as_written(turtle):
         return triples
     raise BadInput('The Turtle has no triples; write them as: <https://example.org/a> rdfs:label "A" .')
 

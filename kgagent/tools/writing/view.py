@@ -80,13 +80,14 @@ class WritingView(GraphView):
         return bool(self._changes)
 
     def triples(self, *given: Any) -> list[Pattern]:
+        return inputs.all_as_stored(self.as_written(*given))
+
+    def as_written(self, *given: Any) -> list[Pattern]:
         self.target  # noqa: B018 (without one, that is the fault to report)
         if len(given) == 1 and isinstance(given[0], str):
-            prefixes = {"new": self.knowledge.options.base_iri, **self.prefixes}
-            found = inputs.parse_turtle(given[0], prefixes, self._staged)
-        else:
-            found = inputs.from_python(given)
-        return [(subject, predicate, inputs.as_stored(value)) for subject, predicate, value in found]
+            prefixes = {"new": self.knowledge.options.base_iri, **inputs.STANDARD_PREFIXES, **self.prefixes}
+            return inputs.parse_turtle(given[0], prefixes, self._staged)
+        return inputs.from_python(given)
 
     def data(self) -> Draft:
         """The graphs as they are now or, under review, as they would be with the proposals so far."""
