@@ -18,7 +18,7 @@ def spent_on_day(store: Store, day: date) -> tuple[float, int]:
     pattern = f"?run trails:day ?day . {_CALLS} {_COST} {of_a_goal} FILTER(STRSTARTS(STR(?end), STR(?day)))"
     tokens = "(SUM(IF(BOUND(?cost), 0, ?in + ?out)) AS ?tokens)"
     usd, count = select(store, f"SELECT {_USD} {tokens} {{ {in_history(pattern)} }}", day=day)[0]
-    return usd, count
+    return usd or 0, count or 0  # Virtuoso leaves the sum of nothing unbound
 
 
 def spent_in_batch(store: Store, batch: str) -> tuple[float, int]:
@@ -27,7 +27,7 @@ def spent_in_batch(store: Store, batch: str) -> tuple[float, int]:
     usd, count = select(
         store, f"SELECT {_USD} (SUM(?in + ?out) AS ?tokens) {{ {pattern} }}", batch=IRI(batch)
     )[0]
-    return usd, count
+    return usd or 0, count or 0
 
 
 def tally(cap: str, worker: str, usd: float, tokens: int) -> Commit:

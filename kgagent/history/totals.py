@@ -20,4 +20,4 @@ def total(store: Store, name: str) -> float:
 def _figure(store: Store, aggregate: str, pattern: str) -> float:
     text = f"SELECT ({aggregate} AS ?figure) {{ {in_history(pattern)} }}"
     _, [row] = solutions(store.query(Query(text, View.OWN, timeout_s=_PATIENCE_S)))
-    return float(row[0].value)
+    return 0 if row[0] is None else float(row[0].value)

@@ -1,10 +1,15 @@
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
 from kgagent.server.tokens import create_token
+from kgagent.store.base import Options
+from kgagent.store.remote import RemoteStore
 from tests.support.server import Server
 from tests.support.services import Oxigraph, Virtuoso
+
+DEFAULTS = Options()
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -22,6 +27,7 @@ def peer(tmp_path_factory):
     tokens["data"] = create_token(data, "data", "read", data_only=True)
     with Server(data, llm="LLMClient.mock(response='Done.')") as server:
         server.tokens = tokens
+        server.settings["port"] = int(server.url.rpartition(":")[2])  # to come back there after a kill
         yield server
 
 
@@ -48,12 +54,16 @@ class Remote:
             return {"store": self.service.url, "store_token": self.service.tokens["admin"]}
         return {"store": self.service.url, "store_update": self.service.update_url}
 
+    def connect(self, options=DEFAULTS):
+        url, update_url, token = map(self.settings.get, ("store", "store_update", "store_token"))
+        return closing(RemoteStore(url, options, update_url=update_url, token=token))
 
-@pytest.fixture(params=["peer", "oxigraph", "virtuoso"])
+
+@pytest.fixture(scope="module", params=["peer", "oxigraph", "virtuoso"])
 def remote(request):
     return Remote(request.param, request.getfixturevalue(request.param))
 
 
-@pytest.fixture(params=["oxigraph", "virtuoso"])
+@pytest.fixture(scope="module", params=["oxigraph", "virtuoso"])
 def endpoint(request):
     return Remote(request.param, request.getfixturevalue(request.param))

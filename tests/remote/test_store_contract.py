@@ -1,13 +1,10 @@
 """The store's contract, on another kgagent, on `oxigraph serve` and on Virtuoso."""
 
-from contextlib import closing
-
 import pyoxigraph as ox
 import pytest
 
 from kgagent.errors import StoreUnavailable
 from kgagent.store.base import Commit, Query, Until, Update
-from kgagent.store.remote import RemoteStore
 from tests.store import test_contract as contract
 from tests.support.server import eventually
 from tests.support.stores import iri, rows
@@ -43,25 +40,38 @@ def _without_the_servers_marks(monkeypatch):
     )
 
 
+@pytest.fixture(scope="module")
+def shared_store(remote):
+    with remote.connect(contract.OPTIONS) as store:
+        store.commit(Commit('<x:s> <x:p> "history" .'))
+        yield store
+        store.commit(Commit(erase=("x:s", "x:run", "x:load")))
+
+
 @pytest.fixture
-def store(remote, request):
+def store(shared_store, remote, request):
     for start, reason in CANNOT[remote.kind].items():
         if request.node.name.replace(f"{remote.kind}-", "").startswith(f"test_{start}"):
             pytest.skip(f"On {remote.kind}: {reason}.")
-    url, update_url, token = map(remote.settings.get, ("store", "store_update", "store_token"))
-    with closing(RemoteStore(url, contract.OPTIONS, update_url=update_url, token=token)) as store:
-        store.commit(Commit('<x:s> <x:p> "history" .', erase=("x:run",)))
-        store.update(
-            Update(
-                'DROP ALL; INSERT DATA { <x:s> <x:p> "default" '
-                'GRAPH <x:a> { <x:s> <x:p> "a" } GRAPH <x:b> { <x:s> <x:p> "b" } }'
-            )
+    shared_store.update(
+        Update(
+            'DROP ALL; INSERT DATA { <x:s> <x:p> "default" '
+            'GRAPH <x:a> { <x:s> <x:p> "a" } GRAPH <x:b> { <x:s> <x:p> "b" } }'
         )
-        yield store
+    )
+    return shared_store
 
 
-def test_a_watcher_sees_each_change_and_can_commit_while_others_do(store):
+@pytest.fixture
+def new_store(store, remote):
+    with remote.connect() as own:
+        own.commit(Commit(erase=("x:run",)))
+        yield own
+
+
+def test_a_watcher_sees_each_change_and_can_commit_while_others_do(new_store):
     """In place of the contract's own, which needs a new store and a holder."""
+    store = new_store
     seen, first = [], store.last_change().number + 1
 
     def watcher(change):

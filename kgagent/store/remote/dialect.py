@@ -58,12 +58,14 @@ def probe(protocol: Protocol) -> Dialect:
     has_empty_graphs = listed and not protocol.is_virtuoso
     if protocol.is_virtuoso:
         hidden += (one for one in named_graphs(protocol, False) if _VIRTUOSO_GRAPHS.fullmatch(one.value))
-        blank_node = 'IRI("nodeID://{}")'
+        blank_node: str | None = 'IRI("nodeID://{}")'
     else:
         ((made,),) = protocol.rows('SELECT (BNODE("a1") AS ?node) {}')
         blank_node = 'BNODE("{}")' if made == ox.BlankNode("a1") else None
     has_lateral = _holds(protocol, "ASK { BIND(1 AS ?a) LATERAL { FILTER(?a = 1) } }")
-    return Dialect(identifier, stand_in, tuple(hidden), has_empty_graphs, has_lateral, protocol.is_virtuoso, blank_node)
+    return Dialect(
+        identifier, stand_in, tuple(hidden), has_empty_graphs, has_lateral, protocol.is_virtuoso, blank_node
+    )
 
 
 def named_graphs(protocol: Protocol, has_empty_graphs: bool) -> list[ox.NamedNode]:

@@ -1,4 +1,4 @@
-"""Any SPARQL 1.1 endpoint as the store. This machine's kgagents take turns to write, and number their changes."""
+"""Any SPARQL 1.1 endpoint as the store. This machine's kgagents take turns to write numbered changes."""
 
 import hashlib
 import os
@@ -164,7 +164,7 @@ class Endpoint:
                 is_applied = self._link.patiently(self.last_change).number >= change.number
             except Down:
                 raise StoreUnavailable(
-                    f"The write was applied only if the store's trails:changeNumber is {change.number}. {down}"
+                    f"The write was applied only if trails:changeNumber is {change.number}. {down}"
                 ) from None
             if not is_applied:
                 raise StoreUnavailable(f"The write left no receipt, so send it again. {down}") from None

@@ -38,8 +38,9 @@ def as_table(tokens: Tokens, max_rows: int | None) -> tuple[str, str | None]:
 def filled(template: str, names: Sequence[ox.Variable], rows: Sequence[ox.QuerySolution]) -> ox.QueryTriples:
     cell = ox.NamedNode("urn:kgagent:cell")
     binds = " ".join(f"BIND({cell}(?{HIDDEN}, {column}) AS {name})" for column, name in enumerate(names))
+    numbers = " ".join(map(str, range(len(rows))))
     found = EMPTY.query(
-        f"CONSTRUCT {template} WHERE {{ VALUES ?{HIDDEN} {{ {' '.join(map(str, range(len(rows))))} }} {binds} }}",
+        f"CONSTRUCT {template} WHERE {{ VALUES ?{HIDDEN} {{ {numbers} }} {binds} }}",
         custom_functions={cell: lambda row, column: rows[int(row.value)][int(column.value)]},
     )
     assert isinstance(found, ox.QueryTriples)

@@ -1,11 +1,12 @@
 """History commits on their way to a remote store: in order, in batches, and kept through an outage."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kgagent.errors import KGAgentError, StoreUnavailable, TimedOut
+from kgagent.errors import KGAgentError, Refused, StoreUnavailable, TimedOut
 from kgagent.store.base import Commit, Until
 from kgagent.store.remote.link import Down, closed, log
 
@@ -29,7 +30,7 @@ class _Entry:
 
 class Line:
     def __init__(self, send: Send) -> None:
-        self._send = send
+        self._send, self._pid = send, os.getpid()
         self._news = threading.Condition()
         self._entries: deque[_Entry] = deque()
         self._characters = 0
@@ -40,6 +41,8 @@ class Line:
         threading.Thread(target=self._work, name="kgagent-commits", daemon=True).start()
 
     def commit(self, commit: Commit, until: Until) -> None:
+        if os.getpid() != self._pid:  # which has no thread to send them
+            raise Refused("A remote store cannot be used after a fork; open it in the new process.")
         with self._news:
             if self._closed:
                 raise closed()

@@ -156,7 +156,8 @@ class _Merger:
         into, onward = f"?a {step} ?x", f"?x {step} ?b"
         other = f"{self._in_named('?h', onward)} FILTER(?h != ?g)"
         if ask(
-            f"ASK {{ {{ {self._in_named('?g', into)} FILTER(EXISTS {{ {onward} }} || EXISTS {{ {other} }}) }} "
+            f"ASK {{ {{ {self._in_named('?g', into)} "
+            f"FILTER(EXISTS {{ {onward} }} || EXISTS {{ {other} }}) }} "
             f"UNION {{ {self._in_named('?g', onward)} FILTER EXISTS {{ {into} }} }} }}"
         ):
             raise Refused(

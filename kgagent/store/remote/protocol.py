@@ -24,7 +24,7 @@ Results = ox.QuerySolutions | ox.QueryBoolean
 
 
 class Failed(BadInput):
-    """The store answered with a status of 500 or so, as stores do for their own faults and for a request's."""
+    """A status of 500 or so, which stores give for their own faults and for a request's alike."""
 
 
 class Protocol:
@@ -119,4 +119,6 @@ def _term(term: dict[str, Any]) -> dict[str, Any]:
         term["value"] = re.sub(r"[^A-Za-z0-9_]", "_", term["value"].removeprefix("nodeID://"))
     elif term.get("datatype") == XSD + "boolean":
         term["value"] = {"1": "true", "0": "false"}.get(term["value"], term["value"])
+    elif term.get("datatype") == XSD + "dateTime":
+        term["value"] = re.sub(r"(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)", r"\1", term["value"])
     return term

@@ -1,7 +1,7 @@
 """Queries and dumps of a SPARQL endpoint, each within its view."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pyoxigraph as ox
@@ -9,7 +9,7 @@ import pyoxigraph as ox
 from kgagent.errors import BadInput, NotFound, StoreUnavailable
 from kgagent.store.base import Answer, GraphName, Options, Query, View
 from kgagent.store.failures import translated
-from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, dataset_of
+from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, Graph, dataset_of
 from kgagent.store.output import evaluation_of, graph_evaluation, rdf_format
 from kgagent.store.remote import forms, patterns, texts
 from kgagent.store.remote.dialect import Dialect, named_graphs
@@ -111,24 +111,7 @@ class Reader:
         self, tokens: Tokens, query: Query, scanned: Scanned
     ) -> tuple[dict[int, str], dict[str, list[str]]]:
         dialect, whole = self._dialect, range(len(tokens.kinds))
-        is_given = scanned.from_graphs or scanned.from_named
-        is_given = is_given or (query.default_graphs, query.named_graphs) != (None, None)
-        if query.view is View.DATA and not is_given:  # which needs no list of the graphs
-            default, named, hidden = [DEFAULT_GRAPH], None, (*dialect.hidden, HISTORY_GRAPH)
-        else:
-            dataset = dataset_of(
-                query,
-                scanned.from_graphs,
-                scanned.from_named,
-                self._options.union,
-                lambda: [*self.user_graphs()],
-            )
-            default, hidden = dataset.default, dialect.hidden
-            named = (
-                None if dataset.named is None else [g for g in dataset.named if isinstance(g, ox.NamedNode)]
-            )
-            if named is not None:
-                named = [graph for graph in named if graph == dialect.stand_in or graph not in hidden]
+        default, named, hidden = self._dataset(query, scanned)
         edits = patterns.fenced(tokens, whole, hidden if named is None else named, are_hidden=named is None)
         graphs = [graph for graph in default if isinstance(graph, ox.NamedNode) and graph not in hidden]
         if dialect.stand_in and (DEFAULT_GRAPH in default or dialect.stand_in in default):
@@ -146,6 +129,22 @@ class Reader:
             "default-graph-uri": [graph.value for graph in graphs],
             "named-graph-uri": [graph.value for graph in named],
         }
+
+    def _dataset(
+        self, query: Query, scanned: Scanned
+    ) -> tuple[Sequence[Graph], list[ox.NamedNode] | None, tuple[ox.NamedNode, ...]]:
+        """The graphs to merge, the named ones (None: all that are not hidden), and the hidden ones."""
+        hidden, from_graphs, from_named = self._dialect.hidden, scanned.from_graphs, scanned.from_named
+        is_given = from_graphs or from_named or (query.default_graphs, query.named_graphs) != (None, None)
+        if query.view is View.DATA and not is_given:  # which needs no list of the graphs
+            return [DEFAULT_GRAPH], None, (*hidden, HISTORY_GRAPH)
+        dataset = dataset_of(
+            query, from_graphs, from_named, self._options.union, lambda: [*self.user_graphs()]
+        )
+        if dataset.named is None:
+            return dataset.default, None, hidden
+        named = [graph for graph in dataset.named if isinstance(graph, ox.NamedNode)]
+        return dataset.default, [g for g in named if g == self._dialect.stand_in or g not in hidden], hidden
 
     def _ask(self, text: str) -> bool:
         return bool(self._protocol.query(text))

@@ -1,4 +1,4 @@
-"""Make checked SPARQL portable: no prologue, every IRI in full, and nothing that one store reads its own way."""
+"""Make checked SPARQL portable: no prologue, IRIs in full, and nothing that one store reads its own way."""
 
 import re
 from collections.abc import Mapping
@@ -61,6 +61,8 @@ def portable(
             edits[index] = str(row[0])
     if not dialect.has_empty_graphs:
         _list_graphs_by_their_triples(tokens, edits)
+    if dialect.is_virtuoso:
+        _drop_spare_semicolons(tokens, edits)
     return tokens_of(tokens.render(body, edits), dialect)
 
 
@@ -73,9 +75,19 @@ def tokens_of(text: str, dialect: Dialect) -> Tokens:
 
 
 def without_lateral(text: str) -> str:
-    """kgagent's own queries use it only to order a join, so they mean the same without it."""
+    """kgagent's own queries use LATERAL to order a join, and a LIMIT within it only to save work."""
     tokens = tokenize(text, ())
-    return tokens.render(edits=dict.fromkeys(tokens.find("LATERAL"), ""))
+    edits: dict[int, str] = {}
+    for keyword in tokens.find("LATERAL"):
+        edits[keyword] = ""
+        group = range(keyword, tokens.opened[keyword + 1].end)
+        assert not tokens.find("ORDER", group), "the first rows of each group need LATERAL"
+        for limit in tokens.find("LIMIT", group):
+            select = tokens.frames[limit].start + 1
+            values = range(tokens.find("VALUES", range(keyword))[-1], keyword)
+            edits |= {limit: "", limit + 1: "", select: "SELECT DISTINCT"}
+            edits[tokens.kinds.index("{", select)] = "{" + tokens.render(values)
+    return tokens.render(edits=edits)
 
 
 def iri_at(tokens: Tokens, index: int) -> ox.NamedNode:
@@ -89,6 +101,12 @@ def _blank_node(functions: Functions, function: ox.NamedNode, dialect: Dialect) 
         if isinstance(node, ox.BlankNode):
             return dialect.blank_node.format(node.value)
     raise no_blank_nodes()
+
+
+def _drop_spare_semicolons(tokens: Tokens, edits: dict[int, str]) -> None:
+    for index in tokens.find(";"):
+        if tokens.frames[index].parent and tokens.kind(index + 1) in (".", ";"):
+            edits[index] = ""
 
 
 def _list_graphs_by_their_triples(tokens: Tokens, edits: dict[int, str]) -> None:
