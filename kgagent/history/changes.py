@@ -25,6 +25,7 @@ REVIEW, UNDO = "urn:kgagent:review", "urn:kgagent:undo:"
 ACTIVITIES = ("urn:kgagent:run:", REVIEW, UNDO)
 
 _ROWS_PER_QUERY = 2000
+MOST_CHECKED = 20_000  # statements, after a write whose predicates are not known
 
 
 @dataclass
@@ -143,6 +144,32 @@ def chains(store: Store, quads: Collection[ox.Quad]) -> dict[ox.Quad, list[State
         if one.position and not one.is_superseded and one.quad in found:
             found[one.quad].append(one)
     return found
+
+
+def contradicted(store: Store, predicates: Collection[str] | None) -> list[Statement]:
+    """The chains, with these predicates or any, whose quad is not in the state in which they left it."""
+    live = (
+        "?s trails:position ?n FILTER NOT EXISTS { ?s trails:superseded true } "
+        "FILTER NOT EXISTS { ?s trails:undoneBy ?undo }"
+    )
+    parts = in_history(
+        "?s rdf:subject ?a ; rdf:predicate ?p ; rdf:object ?o ; trails:graph ?g "
+        "OPTIONAL { ?s prov:wasInvalidatedBy ?remover }"
+    )
+    is_there = f"IF(?g = <{DEFAULT_GRAPH}>, EXISTS {{ ?a ?p ?o }}, EXISTS {{ GRAPH ?g {{ ?a ?p ?o }} }})"
+    differs = f"LATERAL {{ {parts} }} FILTER({is_there} = BOUND(?remover))"
+    if predicates is None:
+        some = f"{{ SELECT ?s {{ {in_history(live)} }} LIMIT {MOST_CHECKED} }}"
+        rows = solutions(store.query(Query(f"SELECT ?s {{ {some} {differs} }}", View.OWN)))[1]
+    else:
+        some = in_history(f"?s rdf:predicate ?p LATERAL {{ {live} }}")
+        rows = select_each(store, "?s", f"{some} {differs}", "?p", _nodes(predicates))
+    # A later statement of its chain may be why one differs.
+    present = {one.quad: not one.adds for one in read_statements(store, (row[0].value for row in rows))}
+    found = chains(store, present)
+    return [
+        one for quad, chain in found.items() if chain and expected(chain) != present[quad] for one in chain
+    ]
 
 
 def expected(chain: Sequence[Statement]) -> bool:

@@ -114,14 +114,19 @@ class Reviews:
             if _may_answer(change):  # the holder may end before it has applied them
                 self._wake()
             return
-        self._supersede(change.quads or ())
+        self._supersede(change)
         if _may_answer(change) and self._record_answers(_answered(change), change.principal):
             self._wake()
 
-    def _supersede(self, quads: Collection[ox.Quad]) -> None:
+    def _supersede(self, change: Change) -> None:
         """A triple that a user writes is theirs from then on, whatever a run did to it before."""
-        found = changes.chains(self._store, [q for q in quads if not q.predicate.value.startswith(TRAILS)])
-        if facts := "".join(map(changes.supersede, found.values())):
+        if change.quads is None:
+            theirs = change.predicates and {iri for iri in change.predicates if not iri.startswith(TRAILS)}
+            found = changes.contradicted(self._store, theirs)
+        else:
+            quads = [quad for quad in change.quads if not quad.predicate.value.startswith(TRAILS)]
+            found = [one for chain in changes.chains(self._store, quads).values() for one in chain]
+        if facts := changes.supersede(found):
             self._store.commit(Commit(facts))
 
     def _record_answers(self, named: Collection[str] | None, principal: str) -> bool:

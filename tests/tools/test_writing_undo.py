@@ -191,3 +191,22 @@ def test_the_whole_dataset_is_exported_with_the_history_only_on_request(kg):
     for history in (False, True):
         graphs = {quad.graph_name.value for quad in ox.parse(kg.export(history=history), ox.RdfFormat.TRIG)}
         assert graphs == {DATA, EX + "shapes", *["urn:kgagent:history"] * history}
+
+
+@pytest.mark.parametrize("graph", [DATA, "urn:kgagent:trails#DefaultGraph"])
+@pytest.mark.parametrize("predicate", ["ex:note", "?p"])
+def test_a_triple_deleted_and_put_back_by_patterns_is_the_users(kg, graph, predicate):
+    done = run(add("ex:bolt ex:note 1 . ex:cog ex:note 2"), target_graph=graph)
+    within = f"GRAPH <{DATA}> {{ %s }}" if graph == DATA else "%s"
+    kg.update(f"PREFIX ex: <{EX}> DELETE WHERE {{ {within % f'ex:bolt {predicate} 1'} }}")
+    kg.update(f"PREFIX ex: <{EX}> INSERT {{ {within % 'ex:bolt ex:note 1'} }} WHERE {{}}")
+    assert len(kg.undo(done.iri).removed) == 1
+    assert kg.query(f"PREFIX ex: <{EX}> ASK {{ {within % 'ex:bolt ex:note 1'} }}")
+
+
+def test_a_pattern_update_leaves_a_triple_that_runs_added_and_removed_to_them(kg):
+    run(add("ex:bolt ex:note 1"))
+    removing = run(remove("ex:bolt ex:note 1"))
+    kg.update(f"PREFIX ex: <{EX}> DELETE WHERE {{ GRAPH ?g {{ ex:acme ex:note ?o }} }}")
+    kg.undo(removing.iri)
+    assert holds(kg, "ex:bolt ex:note 1")
