@@ -1,11 +1,11 @@
 """The stored shape of a review: where each proposal stands, and who decided it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import pyoxigraph as ox
 
-from kgagent.history.changes import select_each
+from kgagent.history.changes import follow, select_each, with_children
 from kgagent.history.rdf import describe, in_data, in_history, now, select, term, unset
 from kgagent.store.base import Commit, Store
 from kgagent.terms import IRI, from_term
@@ -43,6 +43,7 @@ def answers(store: Store, named: Collection[str] | None) -> dict[str, bool]:
     """What users' `trails:approved` triples say of the open proposals `named`, or of all. Any no wins.
 
     A refused proposal still has the yes that it was refused after, which counts again only if it is named.
+    An answer to a run is one to each of its proposals, and its children's.
     """
     said = in_data("?proposal trails:approved ?yes")
     pattern = f"{in_history('?proposal trails:reviewStatus ?status')} LATERAL {{ {said} }}"
@@ -51,10 +52,29 @@ def answers(store: Store, named: Collection[str] | None) -> dict[str, bool]:
         names, rows = "?status", [[status] for status in statuses]
     else:
         names, rows = "?status ?proposal", [[one, ox.NamedNode(iri)] for one in statuses for iri in named]
+    own = select_each(store, "?proposal ?status ?yes", pattern, names, rows)
+    given = [(from_term(iri), from_term(status), _is_yes(value)) for iri, status, value in own]
     found: dict[str, bool] = {}
-    for row in select_each(store, "?proposal ?status ?yes", pattern, names, rows):
-        iri, status, value = map(from_term, row)
-        is_yes = str(value).lower() in ("true", "1")
+    for iri, status, is_yes in (*given, *_through_runs(store, named)):
         if status == term(PROPOSED) or not is_yes or named:
             found[iri] = found.get(iri, True) and is_yes
     return found
+
+
+def _through_runs(store: Store, named: Collection[str] | None) -> Iterator[tuple[str, str, bool]]:
+    pattern = f"{in_data('?run ?approved ?yes')} LATERAL {{ {in_history('?run a trails:Run')} }}"
+    approved = ox.NamedNode(term("approved"))
+    if named is None:
+        names, rows = "?approved", [[approved]]
+    else:
+        names, rows = "?approved ?run", [[approved, ox.NamedNode(iri)] for iri in named]
+    said = select_each(store, "?run ?yes", pattern, names, rows)
+    for is_yes in (True, False):
+        runs = with_children(store, (run.value for run, value in said if _is_yes(value) is is_yes))
+        for status in map(term, OPEN):
+            made = f"?to trails:inRun ?from LATERAL {{ ?to trails:reviewStatus <{status}> }}"
+            yield from ((iri, status, is_yes) for _, iri in follow(store, made, runs))
+
+
+def _is_yes(value: Any) -> bool:
+    return str(from_term(value)).lower() in ("true", "1")

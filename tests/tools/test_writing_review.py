@@ -177,3 +177,12 @@ def test_an_acceptance_survives_a_kill_before_it_is_recorded_or_applied(tmp_path
     with kgagent.open(tmp_path) as kg:
         assert holds(kg, LINK)
         assert kg.why(*LINK.split()).origins[0].decided_by == "did:local:ann"
+
+
+@pytest.mark.parametrize("form", ["INSERT DATA { %s }", "INSERT { %s } WHERE {}"])
+@pytest.mark.parametrize(("value", "status"), [("true", "Accepted"), ("false", "Rejected")])
+def test_an_answer_to_a_run_decides_its_proposals_alone(kg, form, value, status):
+    chosen, _ = propose(add(LINK)), propose(add("ex:cog ex:city ex:Oslo"))
+    kg.update(form % f"<{chosen}> trails:approved {value}")
+    assert count(kg, f"?s trails:reviewStatus trails:{status} ; trails:inRun <{chosen}>") == 1
+    assert holds(kg, LINK) == (value == "true") and len(listing(kg)) == 1
