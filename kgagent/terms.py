@@ -63,8 +63,8 @@ def to_term(value: Any) -> Term:
         return value
     if isinstance(value, IRI):
         return node(value)
-    if (rdflib := sys.modules.get("rdflib")) and isinstance(value, rdflib.term.Identifier):
-        return _from_rdflib(value, rdflib)
+    if isinstance(value, getattr(sys.modules.get("rdflib.term"), "Identifier", ())):  # it may be half loaded
+        return _from_rdflib(value)
     match value:
         case str():
             return ox.Literal(storable(value))
@@ -115,7 +115,9 @@ def _typed(text: str, datatype: str) -> ox.Literal:
     return ox.Literal(text, datatype=ox.NamedNode(XSD + datatype))
 
 
-def _from_rdflib(value: Any, rdflib: Any) -> Term:
+def _from_rdflib(value: Any) -> Term:
+    import rdflib
+
     if isinstance(value, rdflib.BNode):
         return node(f"_:{value}")
     if not isinstance(value, rdflib.Literal):

@@ -53,9 +53,7 @@ def invoke(
         asked = principal and principal_iri(principal), graphs(source_graphs), graphs(target_graph)
         own = ctx.principal, task.source_graphs, graphs(task.target_graph)
         if any(one and one != other for one, other in zip(asked, own, strict=True)):
-            raise Refused(
-                "Inside a run or a trace, a call has that one's principal and graphs."
-            )
+            raise Refused("Inside a run or a trace, a call has that one's principal and graphs.")
         return _envelope(_invoke_at(position, found, call))
     target = next(iter(graphs(target_graph)), None)
     task = Task(
