@@ -53,9 +53,6 @@ class Summaries:
             self._kept[key] = replace(kept, change=latest)
             return kept.text
 
-    def clear(self) -> None:
-        self._kept.clear()
-
     def _still_holds(self, source: Source, kept: _Kept, latest: int) -> bool:
         if source.is_remote:
             return time.monotonic() - kept.made_at < _REMOTE_S
@@ -89,8 +86,11 @@ class _Survey:
         marks += [f"?s <{iri}> []" for iri, _ in properties if iri.startswith(TRAILS)]
         if marks:
             parts = union([mark.replace("?s ", "?owner ") for mark in marks[:_MOST]])
-            parts += " ?owner ?has ?s FILTER isBlank(?s)"  # such as a declared capability's parameters
-            self._hidden = f"MINUS {{ {union([*marks[:_MOST], parts])} }}"
+            parts += " ?owner ?has ?s"  # such as a declared capability's parameters
+            # Not within the MINUS, where Virtuoso would lose the filter.
+            self._hidden = (
+                f"MINUS {{ {union(marks[:_MOST])} }} FILTER(!isBlank(?s) || NOT EXISTS {{ {parts} }})"
+            )
             classes, properties = self._count("?s a ?x"), self._count("?s ?x ?o")
         self._classes, self._properties = (
             [(iri, number) for iri, number in counts if iri != TYPE and not iri.startswith(TRAILS)]
