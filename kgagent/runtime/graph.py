@@ -126,10 +126,6 @@ class KnowledgeGraph(Changing):
         target = graph_name(graphs(graph)[0]) if graph else None
         return self.store.load(Load(source, media_type, target), progress).count or 0
 
-    def reindex(self) -> None:
-        """Renew the search index and the schema summary, after writes that did not go through kgagent."""
-        self.workspace.knowledge.rebuild()
-
     def context(self, principal: str | None = None) -> Context:
         """A `ctx` whose runs and calls are recorded here, as `principal`'s."""
         return Context(self.workspace, principal)
@@ -217,14 +213,16 @@ class KnowledgeGraph(Changing):
             raise Refused("This store is already taking goals.")
         if self.opened.is_kgagent:
             raise Refused(f"The kgagent at {self.opened.url} takes its own goals; submit them and wait.")
-        if self.folder and only is None:
-            if not (lock := try_lock(self.folder, "server")):
-                place = self.opened.url or f"the data folder {self.folder}"
-                raise Refused(f"Another server is using {place}; stop it, or choose another.")
-            self._cleanup.callback(lock.close)
-        loading.load_once(self.store, self.settings.load if only is None else ())
-        self._equip(llm)
-        self._workers = Workers(self.workspace, self.settings, self._intake, only)
+        with ExitStack() as starting:
+            if self.folder and only is None:
+                if not (lock := try_lock(self.folder, "server")):
+                    place = self.opened.url or f"the data folder {self.folder}"
+                    raise Refused(f"Another server is using {place}; stop it, or choose another.")
+                starting.callback(lock.close)
+            loading.load_once(self.store, self.settings.load if only is None else ())
+            self.equip(llm)
+            self._workers = Workers(self.workspace, self.settings, self._intake, only)
+            self._cleanup.push(starting.pop_all())
         self._cleanup.callback(self._workers.close)
         if self.opened.others_write:
             if only is None and self.folder:  # whose search index may be from before others' writes
@@ -239,7 +237,7 @@ class KnowledgeGraph(Changing):
         """Run goals until interrupted: those that Temporal hands out or, with no `temporal`, the store's."""
         done: Future[None] = Future()
         if self.settings.temporal:
-            self._equip(llm)
+            self.equip(llm)
             worker = temporal.worker(self.workspace, self.settings, self._intake)
             self._cleanup.callback(worker.close)
             done = worker.done
@@ -248,7 +246,8 @@ class KnowledgeGraph(Changing):
         on_ready()
         done.result()
 
-    def _equip(self, llm: LLMClient | None) -> None:
+    def equip(self, llm: LLMClient | None) -> None:
+        """Set the default model, and describe the capabilities and agents in the history."""
         self._models.default = llm
         if self.settings.model and not llm:
             self._models(None)  # a misspelt provider should stop the start, not each goal

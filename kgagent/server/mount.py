@@ -12,7 +12,7 @@ from typing import Any
 from flask import Flask
 
 from kgagent.agent import workspace as workspaces
-from kgagent.errors import KGAgentError, Refused, StoreUnavailable
+from kgagent.errors import KGAgentError, Refused
 from kgagent.llm import LLMClient
 from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.graph import open as open_graph
@@ -109,7 +109,7 @@ class Mount:
                 kg = open_graph(None if settings.store else settings.data, **vars(settings))
                 cleanup.callback(kg.close)
             if not kg.opened.is_kgagent:
-                kg._equip(self._llm)  # views need the model also where no goals are taken
+                kg.equip(self._llm)  # views need the model also where no goals are taken
             site = Site(kg, settings, self._login)
             cleanup.callback(site.closing.set)
             routes = Flask(__name__, static_folder=None)
@@ -137,7 +137,6 @@ class Mount:
     def _stand_by(self, site: Site) -> None:
         while not self._take_turn(site):
             site.closing.wait(TURN_POLL_S)
-        _look_again(site)
 
     def _before_fork(self) -> None:
         """A master keeps no graph: its threads' locks would be copied while held."""
@@ -160,20 +159,6 @@ class Mount:
         while not worker.booted:  # until then it has the master's user and signal handlers
             time.sleep(0.02)
         self.start()
-
-
-def _look_again(site: Site) -> None:
-    """The folder's holder makes a goal's run, and another process can hear of the goal before it has."""
-    kg, seen, looked = site.kg, -1, -1
-    while not site.closing.wait(TURN_POLL_S):
-        with suppress(StoreUnavailable):
-            before, seen = seen, kg.store.last_change().number
-            if kg.store.is_holder:
-                kg.wake_goals()
-                return
-            if looked != seen == before:  # once, when the writes have paused
-                kg.wake_goals()
-                looked = seen
 
 
 def _in_background(start: Callable[[], None]) -> None:

@@ -52,11 +52,6 @@ class Knowledge:
             self._index = self._index or Index(self.store, self._changes, self._index_folder)
             return self._index
 
-    def rebuild(self) -> None:
-        """Read the graph afresh, after writes to a pyoxigraph store that did not go through kgagent."""
-        self.summaries.clear()
-        self.index.rebuild()
-
     def close(self) -> None:
         if self._index or (self._has_heard and self._index_folder and self._index_folder.exists()):
             self.index.close()

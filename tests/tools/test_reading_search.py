@@ -133,7 +133,7 @@ def test_a_rebuild_takes_in_what_a_host_wrote_to_its_own_store():
     with kgagent.open(store) as kg:
         assert found("Bergen") == [] and "empty" in call("kg.schema")
         store.add(ox.Quad(ox.NamedNode("urn:a"), ox.NamedNode("urn:name"), ox.Literal("Bergen")))
-        kg.workspace.knowledge.rebuild()
+        kg.refresh()
         assert found("Bergen") == ["<urn:a>"] and "urn:name" in call("kg.schema")
 
 

@@ -86,14 +86,14 @@ class Host:
                     changes.get_nowait()
             changes.put(change)
 
-        self._watchers.listening.append(note)
+        self._watchers.followers.append(note)
         try:
-            connection.send("ok", self._holder.last_change())
+            connection.send("ok", self._watchers.done)
             while not connection.has_news(0):  # a follower says nothing, so news is its leaving
                 with suppress(queue.Empty):
                     connection.send("ok", changes.get(timeout=1))
         finally:
-            self._watchers.listening.remove(note)
+            self._watchers.followers.remove(note)
 
 
 def _relay(connection: Connection, answer: Answer) -> Piece:

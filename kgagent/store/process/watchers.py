@@ -4,6 +4,7 @@ import threading
 
 from kgagent.store.base import Change, Watcher
 from kgagent.store.process.wire import log
+from kgagent.vocabulary import LOCAL_PRINCIPAL
 
 
 class Watchers:
@@ -11,11 +12,13 @@ class Watchers:
         self.lock = threading.RLock()  # the holder has it from the start of a change until all have heard
         self.heard: int | None = None
         self.listening: list[Watcher] = []
+        self.followers: list[Watcher] = []  # other processes, which must find the watchers' work done
+        self.done = Change(0, LOCAL_PRINCIPAL)  # the newest change that all of `listening` have heard
 
     def begin(self, last: Change) -> None:
         """What happened before the store was opened is not news."""
         if self.heard is None:
-            self.heard = last.number
+            self.heard, self.done = last.number, last
 
     def tell(self, change: Change) -> None:
         """Pass on `change` if it is news."""
@@ -30,3 +33,6 @@ class Watchers:
                     watcher(change)
                 except Exception:
                     log.exception("A watcher failed on change %d.", change.number)
+            self.done = Change(change.number, change.principal)
+            for follower in list(self.followers):
+                follower(change)

@@ -51,9 +51,6 @@ class Index:
         found.is_behind = not is_current
         return found
 
-    def rebuild(self) -> None:
-        self._catch_up(afresh=True)
-
     def close(self) -> None:
         """Takes in the writes that it has heard of, if that is quick: the next process cannot know them."""
         if self._directory:
@@ -85,10 +82,10 @@ class Index:
         except BaseException as error:
             job.set_exception(error)
 
-    def _catch_up(self, *, afresh: bool = False, only_heard: bool = False) -> None:
+    def _catch_up(self, *, only_heard: bool = False) -> None:
         with self._alone():
             try:
-                self._update(self._open(afresh), only_heard)
+                self._update(self._open(afresh=False), only_heard)
             except KGAgentError:
                 raise
             except (ValueError, OSError) as error:  # it holds nothing that the graph does not
