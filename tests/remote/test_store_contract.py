@@ -43,7 +43,7 @@ def _without_the_servers_marks(monkeypatch):
 @pytest.fixture(scope="module")
 def shared_store(remote):
     with remote.connect(contract.OPTIONS) as store:
-        store.commit(Commit('<x:s> <x:p> "history" .'))
+        store.commit(Commit('<x:s> <x:p> "history" .', erase=("x:run",)))
         yield store
         store.commit(Commit(erase=("x:s", "x:run", "x:load")))
 
