@@ -52,6 +52,7 @@ from kgagent.vocabulary import PREFIXES
 _log = logging.getLogger(__name__)
 _DEFAULTS = Options()
 _BOM = "\ufeff"
+_DISJOINT = "disjoint.nq"  # in a checkpoint: one quad in each of some graphs that share no triple
 _SMALL_LOAD = 1_000  # quads; up to here a change lists them
 _BULK_LOAD = 50_000  # from here on, writing table files beats the log
 
@@ -91,6 +92,8 @@ class LocalStore:
             Merges(engine, remember=not self._borrowed, memory_mb=options.memory_mb, scratch=scratch),
             Receipts(engine),
         )
+        if read_only and isinstance(source, Path) and (source / _DISJOINT).exists():
+            self._merges.disjoint = frozenset(quad.graph_name for quad in ox.parse(path=source / _DISJOINT))
         self._watchers: list[Watcher] = []
         self._graphs: list[UserGraph] | None = None
         self._graphs_lock = threading.Lock()
@@ -234,10 +237,17 @@ class LocalStore:
         with translated():
             self._engine.flush()
 
-    def checkpoint(self, directory: Path) -> None:
-        """Hard-link the store as it is now into `directory`, a new one, to be opened `read_only`."""
+    def checkpoint(self, directory: Path, view: View = View.DATA) -> None:
+        """Hard-link the store as it is now into `directory`, a new one, to be opened `read_only`.
+
+        If the graphs that `view` merges share no triple, it says so, which saves its reader a scan of them.
+        """
         with translated():
             self._engine.backup(directory)
+            graphs = dataset_of(Query("", view), (), (), self._options.union, self._user_graphs).default
+            if len(graphs) > 1 and not self._merges.overlap(graphs):
+                marks = (ox.Quad(HISTORY_GRAPH, HISTORY_GRAPH, HISTORY_GRAPH, graph) for graph in graphs)
+                ox.serialize(marks, directory / _DISJOINT)
 
     def close(self) -> None:
         """The engine lets go of its directory when the last reference to it does."""

@@ -9,6 +9,7 @@ else the merge itself in memory.
 import threading
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
@@ -69,6 +70,7 @@ class Merges:
         self._most_copied = memory_mb * limits.COPIED_TRIPLES_PER_MB
         self._merges: dict[frozenset[Graph], _Merge] = {}  # the most recently used last
         self._lock = threading.Lock()
+        self.disjoint: frozenset[Graph] = frozenset()  # of an engine that never changes, if that is known
 
     def note(self, write: Write, *, history_only: bool = False) -> None:
         """Call after every write."""
@@ -84,13 +86,24 @@ class Merges:
                         del self._merges[key]
 
     def source(self, dataset: Dataset) -> Source:
-        if len(dataset.default) < 2:
+        if len(dataset.default) < 2 or self.disjoint.issuperset(dataset.default):
             return Source(self._engine, dataset)
-        merge = self._merge(frozenset(dataset.default))
+        with self._up_to_date(dataset.default) as merge:
+            return self._from_copy(merge, dataset) if merge.overlaps else Source(self._engine, dataset)
+
+    def overlap(self, graphs: Collection[Graph]) -> bool:
+        if len(graphs) < 2:
+            return False
+        with self._up_to_date(graphs) as merge:
+            return merge.overlaps
+
+    @contextmanager
+    def _up_to_date(self, graphs: Collection[Graph]) -> Iterator[_Merge]:
+        merge = self._merge(frozenset(graphs))
         with merge.lock:
             try:
                 self._catch_up(merge)
-                return self._from_copy(merge, dataset) if merge.overlaps else Source(self._engine, dataset)
+                yield merge
             except BaseException:
                 merge.overlaps, merge.copy, merge.copied = False, None, set()
                 merge.backlog.append(Effects())
@@ -165,7 +178,9 @@ class Merges:
             if not vague and len(quads) < _MANY_QUADS:
                 merge.copy.settle(quad.triple for quad in quads)
                 return
-        elif (predicates := _union(write.predicates for write in vague)) is not None:
+        elif (
+            merge.copy is not None and (predicates := _union(write.predicates for write in vague)) is not None
+        ):
             self._refresh(merge, _exact_quads(writes), predicates)
             return
         merge.copy, merge.copied = None, set()

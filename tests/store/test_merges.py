@@ -158,3 +158,18 @@ def test_a_folder_reads_a_large_overlap_through_links_which_a_kill_does_not_leav
         assert len(list(store.path.glob("run/scratch-*/*"))) == 1
     finally:
         store.close()
+
+
+@pytest.mark.parametrize("view", [View.ALL, View.MERGED])
+def test_a_checkpoint_knows_whether_its_graphs_overlap_and_is_read_exactly(tmp_path, view):
+    rng, store, verdicts = random.Random(3), LocalStore(tmp_path / "live"), set()
+    for n in range(40):
+        random_write(rng, store)
+        store.checkpoint(tmp_path / str(n), view)
+        verdicts.add((tmp_path / str(n) / "disjoint.nq").exists())
+        reader = LocalStore(tmp_path / str(n), read_only=True)
+        found = b"".join(reader.query(Query(EVERYTHING, view)).chunks).splitlines()
+        assert len(found) == len(set(found))
+        reader.close()
+    store.close()
+    assert verdicts == {True, False}

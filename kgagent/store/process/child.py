@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kgagent.errors import KGAgentError, StoreUnavailable, Superseded
-from kgagent.store.base import Change, Commit, Load, Options, Progress, Query, Update
+from kgagent.store.base import Change, Commit, Load, Options, Progress, Query, Update, View
 from kgagent.store.local import LocalStore
 from kgagent.store.process import compaction, layout, wire
 from kgagent.store.process.answers import Piece, send_answer
@@ -91,8 +91,8 @@ class Engine:
         found = self._store.evaluate_dump(*arguments)
         return send_answer(connection, found.form, found.media_type, found.write)
 
-    def on_checkpoint(self, _: Connection, directory: Path) -> None:
-        self._store.checkpoint(directory)
+    def on_checkpoint(self, _: Connection, directory: Path, view: View) -> None:
+        self._store.checkpoint(directory, view)
 
     def on_ping(self, _: Connection) -> None:
         pass

@@ -124,23 +124,21 @@ class Holder:
     def _read(
         self, request: Request, limit_s: float | None, view: View, apart: bool, suspect: bool
     ) -> Answer:
-        if sees_history := view in (View.ALL, View.OWN):
+        if view in (View.ALL, View.OWN):
             with suppress(StoreUnavailable):  # on a full disk, read what there is
                 self._writer.catch_up()
         for _ in range(ATTEMPTS):
             try:
-                return fetch_answer(self._lease(limit_s, sees_history, apart, suspect), request, limit_s)
+                return fetch_answer(self._lease(limit_s, view, apart, suspect), request, limit_s)
             except Lost:
                 apart = True  # if this read was the cause, it will show when it runs alone
         raise Lost(None)
 
     @contextmanager
-    def _lease(
-        self, limit_s: float | None, sees_history: bool, apart: bool, suspect: bool
-    ) -> Iterator[Connection]:
+    def _lease(self, limit_s: float | None, view: View, apart: bool, suspect: bool) -> Iterator[Connection]:
         if apart:
             try:
-                self._snapshots.refresh(sees_history)
+                self._snapshots.refresh(view)
             except StoreUnavailable:
                 apart = False  # a full disk has no room for a checkpoint, and reads should go on
         main = None if apart else self._main.get()
@@ -158,11 +156,11 @@ class Holder:
         if warranted:
             self._wary_until = time.monotonic() + WARY_S
 
-    def _checkpoint(self, directory: Path) -> None:
+    def _checkpoint(self, directory: Path, view: View = View.DATA) -> None:
         for _ in range(ATTEMPTS):
             shutil.rmtree(directory, ignore_errors=True)
             with suppress(Lost):
-                self._main.get().call("checkpoint", directory)
+                self._main.get().call("checkpoint", directory, view)
                 return
         raise Lost(None)
 

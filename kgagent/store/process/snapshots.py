@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgagent.errors import StoreUnavailable
-from kgagent.store.base import Options
+from kgagent.store.base import Options, View
 from kgagent.store.process import layout
 from kgagent.store.process.wire import Connection
 from kgagent.store.process.worker import Lost, Worker, closed
@@ -38,7 +38,11 @@ class _Seat:
 
 class Snapshots:
     def __init__(
-        self, folder: Path, options: Options, version: Callable[[], Version], save: Callable[[Path], None]
+        self,
+        folder: Path,
+        options: Options,
+        version: Callable[[], Version],
+        save: Callable[[Path, View], None],
     ) -> None:
         self._folder = folder
         self._options = options
@@ -54,9 +58,10 @@ class Snapshots:
         self._used_at = 0.0
         self._closed = False
 
-    def refresh(self, sees_history: bool) -> None:
+    def refresh(self, view: View) -> None:
         """Make sure that the newest checkpoint has every write so far that the reader can see."""
         data, history = self._version()
+        sees_history = view in (View.ALL, View.OWN)
         with self._saving:
             with self._state:
                 self._used_at = time.monotonic()
@@ -66,7 +71,7 @@ class Snapshots:
                         return
             self._saved += 1
             checkpoint = Checkpoint(self._folder / layout.RUN / f"checkpoint-{self._saved}", self._version())
-            self._save(checkpoint.directory)
+            self._save(checkpoint.directory, view)
             with self._state:
                 self._checkpoints.append(checkpoint)
         self._remove_unread(keep=1)
