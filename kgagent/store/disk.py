@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-_sync_data = getattr(os, "fdatasync", os.fsync)
+sync_data = getattr(os, "fdatasync", os.fsync)
 
 
 class WriteAheadLog:
@@ -22,9 +22,9 @@ class WriteAheadLog:
             # The engine may have moved to a new log since the commit, so older ones count until synced.
             for number in sorted(number for number in names if number >= self._newest):
                 with suppress(FileNotFoundError):  # a log is deleted only once its commits are in tables
-                    _sync(os.path.join(self._directory, names[number]))
+                    sync_path(os.path.join(self._directory, names[number]))
                 if number > self._newest:
-                    _sync(self._directory)
+                    sync_path(self._directory)
                     self._newest = number
 
 
@@ -34,9 +34,9 @@ def remove_unfinished_loads(directory: Path) -> None:
         table.unlink()
 
 
-def _sync(path: str | Path) -> None:
+def sync_path(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        _sync_data(descriptor)
+        sync_data(descriptor)
     finally:
         os.close(descriptor)

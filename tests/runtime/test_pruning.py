@@ -145,7 +145,7 @@ def test_provenance_stays_for_as_long_as_its_triple(kg, books, graph):
     other = adding(ctx=kg.context("bob"))
     kg.update("DROP ALL")
     assert prune(kg.store, principal="local").runs == 1
-    assert [one.position for one in changes.of_runs(kg.store, [other.iri])] == [1]
+    assert [one.is_superseded for one in changes.of_runs(kg.store, [other.iri])] == [True]
     assert count(kg, "?s a rdf:Statement") == 1
 
 

@@ -173,7 +173,7 @@ def test_only_the_full_view_lets_an_update_read_the_history(store, text):
 
 def test_a_sub_select_that_the_engine_would_match_in_the_history_is_refused(store):
     text = "INSERT { <x:s> <x:p> ?o } WHERE { GRAPH ?g { ?a ?b ?c { SELECT ?o { ?s <x:p> ?o } } } }"
-    with pytest.raises(Refused, match="put GRAPH inside"):
+    with pytest.raises(Refused, match="put GRAPH in the"):
         store.update(Update(text, View.DATA))
 
 

@@ -155,7 +155,7 @@ def test_a_disk_that_takes_no_more_makes_the_store_unavailable(tmp_path):
 def test_sync_reaches_the_file_that_holds_the_commit(tmp_path, monkeypatch):
     """Pins what `disk.WriteAheadLog` assumes of the engine, also once it has moved to a new log."""
     synced = []
-    monkeypatch.setattr(disk, "_sync_data", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(disk, "sync_data", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
     store = LocalStore(tmp_path)
     for marker in ("the first marker of this test", "the second marker of this test"):
         store.commit(Commit(f'<x:s> <x:p> "{marker}" .'))

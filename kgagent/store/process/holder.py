@@ -12,6 +12,7 @@ from kgagent.errors import KGAgentError, StoreUnavailable, TimedOut
 from kgagent.store.base import (
     Answer,
     Change,
+    Commit,
     GraphName,
     Options,
     Progress,
@@ -48,7 +49,7 @@ class Holder:
             (folder / layout.RUN).mkdir(exist_ok=True)
         self._main = MainWorker(folder, options)
         try:
-            self._writer = writer = Writer(self._main)
+            self._writer = writer = Writer(self._main, folder / layout.REDO)
             self._changes = changes = Changes(self._main)
         except BaseException:
             self._main.close()
@@ -72,6 +73,8 @@ class Holder:
     def change(self, write: Write, options: Options, ticket: str | None, progress: Progress | None) -> Change:
         """Apply a write to the user's graphs, unless one with this guest's `ticket` already was."""
         with self._watchers.lock:
+            if isinstance(write, Commit) and (write.unset or write.erase or write.sweep):
+                self._writer.before_removal()
             self._writer.catch_up()
             self._watchers.tell(self._changes.refresh())
             if number := ticket and self._claims.find(ticket, self._changes.last.number):

@@ -17,6 +17,7 @@ FORMAT = "kgagent-format"
 GRAPH = "graph"  # the engine's own files
 LOCKS = "locks"
 CLAIMS = "claims"
+REDO = "redo"  # commits that were acknowledged before the engine had synced them
 SEARCH = "search"  # an index, which can be rebuilt
 RUN = "run"  # sockets, checkpoints and scratch copies, which each new holder throws away
 
@@ -96,7 +97,7 @@ def back_up(folder: Path, target: Path, checkpoint: Callable[[Path], None]) -> N
             raise BadInput(f"{target} is not empty; back up to a new or empty folder.")
         target.chmod(0o700)
         checkpoint(target / GRAPH)
-        for name in _entries(folder) - {FORMAT, GRAPH, LOCKS, CLAIMS, RUN, SEARCH}:
+        for name in _entries(folder) - {FORMAT, GRAPH, LOCKS, CLAIMS, RUN, SEARCH, REDO}:
             copy = shutil.copytree if (folder / name).is_dir() else shutil.copy2
             copy(folder / name, target / name)
         _mark(target)  # last, so that half a backup never opens as a whole one

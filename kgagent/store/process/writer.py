@@ -8,10 +8,12 @@ import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from kgagent.errors import KGAgentError, StoreUnavailable
+from kgagent.errors import BadInput, KGAgentError, StoreUnavailable
 from kgagent.store.base import Commit, Until
 from kgagent.store.process import wire
+from kgagent.store.process.redo import Redo
 from kgagent.store.process.wire import Connection
 from kgagent.store.process.worker import ATTEMPTS, Lost, MainWorker, Worker, closed
 
@@ -34,7 +36,7 @@ class Writer:
     _worker: Worker
     _connection: Connection
 
-    def __init__(self, main: MainWorker) -> None:
+    def __init__(self, main: MainWorker, redo: Path) -> None:
         self.version = 0  # grows whenever commits are acknowledged
         self._main = main
         self._turns = threading.Condition(threading.Lock())
@@ -45,12 +47,28 @@ class Writer:
         self._backlog_bytes = 0
         self._unreported: deque[KGAgentError] = deque(maxlen=1)  # from commits that nobody waited for
         self._connect(main.get())
+        self._redo = Redo(redo, lambda: self._submit(_Entry(b"", Until.SYNCED)))
+        self._redo.recover(self._insert_again)
 
     def commit(self, commit: Commit, until: Until) -> None:
-        self._submit(_Entry(wire.frame("commit", commit), until))
+        frame = wire.frame("commit", commit)
+        if not commit.only_inserts:
+            self._redo.before_removal()
+        if until is Until.SYNCED and (self._must_wait() or not commit.only_inserts):
+            with self._redo.syncing():
+                self._submit(_Entry(frame, until))
+        else:
+            self._submit(_Entry(frame, Until.SENT if until is Until.SYNCED else until))
+            self._redo.note(commit.insert if commit.only_inserts else None)
+            if until is Until.SYNCED and not self._redo.cover():
+                self._redo.sync()
         if self._unreported:
             with suppress(IndexError):
                 raise self._unreported.pop()
+
+    def before_removal(self) -> None:
+        """Call before anything is taken out of the history by another way than `commit`."""
+        self._redo.before_removal()
 
     def catch_up(self) -> None:
         """Wait until the commits so far are applied."""
@@ -59,18 +77,26 @@ class Writer:
 
     def sync(self) -> None:
         """Wait until every write so far, of any kind, is on disk."""
-        self._submit(_Entry(b"", Until.SYNCED))
+        self._redo.sync()
 
     def close(self) -> None:
         """Raises if a commit is lost that its caller took for sent."""
         try:
             if self._backlog_bytes or not self._worker.disk_error:
+                self._redo.empty()
                 self._submit(_Entry(b"", Until.SYNCED), last=True)
         finally:
             self._closed = True
             self._connection.close()
+            self._redo.close()
         if self._unreported:
             raise self._unreported.pop()
+
+    def _insert_again(self, triples: str) -> None:
+        try:
+            self._submit(_Entry(wire.frame("commit", Commit(triples)), Until.APPLIED))
+        except BadInput as error:
+            wire.log.error("Commits that the store had rejected before its last stop are left out: %s", error)
 
     def _submit(self, entry: _Entry, *, last: bool = False) -> None:
         with self._turns:

@@ -32,7 +32,7 @@ def fence_graphs(
         if tokens.find("SELECT", range(group.start, group.end)):
             # The engine matches it against every graph, by a variable that no filter can name.
             raise Refused(
-                f"This request cannot have a sub-select inside GRAPH {graph}; put GRAPH inside the sub-select."
+                f"This request cannot have a sub-select inside GRAPH {graph}; put GRAPH in the sub-select."
             )
         fence = f" FILTER(!BOUND({graph}) || {test(graph)}) "
         # The idle filters keep the new group from making `OPTIONAL GRAPH ...` valid.
