@@ -1,8 +1,9 @@
-"""Runs finished per second through Temporal, by one worker and by three, with a scripted model that takes 1 s.
+"""Runs per second through Temporal, by one worker and by three, with a scripted model of fixed latency.
 
-Needs `temporal` on PATH. From the project's root: python -m benchmarks.workers
+Needs `temporal` on PATH. From the project's root: python -m benchmarks.workers [SLOTS SECONDS]
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +12,8 @@ from tests.support.providers import ModelServer
 from tests.support.server import Server
 from tests.support.temporal import temporal_server, workers
 
-SLOTS, LATENCY_S, GOALS_PER_SLOT = 8, 1, 15
+SLOTS, LATENCY_S = map(int, sys.argv[1:] or (4, 2))  # runs at once in a worker; the model's time
+GOALS_PER_SLOT = 10
 DONE = "SELECT (COUNT(*) AS ?n) { ?run trails:status trails:Succeeded }"
 
 

@@ -13,10 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 import kgagent
-from kgagent.errors import StoreUnavailable
+from kgagent.errors import Refused, StoreUnavailable
+from kgagent.server.tokens import create_token
 from tests.support.providers import ModelServer, call, results_in, texts_in
 from tests.support.scripts import until
 from tests.support.server import Server
+from tests.support.services import Oxigraph
 from tests.support.temporal import TEMPORAL, temporal_server, workers
 
 pytestmark = pytest.mark.skipif(not TEMPORAL, reason="needs the `temporal` command on PATH")
@@ -64,7 +66,8 @@ def address():
 
 
 @pytest.fixture
-def cluster(address, tmp_path):
+def cluster(request, address, tmp_path):
+    """Its workers reach the store over HTTP, as on other machines, unless a test asks for "folder"."""
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools" / "shop.py").write_text(TOOLS)
     log = tmp_path / "log"
@@ -72,13 +75,21 @@ def cluster(address, tmp_path):
     shared = {"temporal": address, "temporal_queue": uuid.uuid4().hex, "temporal_heartbeat": 2}
     with ExitStack() as stack:
         provider = stack.enter_context(ModelServer("openai", model))
+        token = create_token(tmp_path / "data", "workers", "admin")
         server = stack.enter_context(Server(tmp_path / "data", **shared))
+        server.settings["port"] = server.http.base_url.port  # the same after a kill
+        server.http.auth = ("", token)
+        reach = {"data": server.data}
+        if getattr(request, "param", None) != "folder":
+            reach = {"store": server.url, "store_token": token}
 
         def start(count, **settings):
-            given = shared | {"data": server.data, "capabilities": tmp_path / "tools", "workers": 2}
+            given = shared | reach | {"capabilities": tmp_path / "tools", "workers": 2}
             given |= {"model": f"openai:{provider.model}", "model_url": provider.url} | settings
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-            return stack.enter_context(workers(count, flags, {"LOG": str(log)}))
+            return stack.enter_context(
+                workers(count, flags, {"LOG": str(log), "XDG_STATE_HOME": str(tmp_path)})
+            )
 
         def effects():
             return [line.rsplit(" ", 1) for line in log.read_text().splitlines()]
@@ -144,8 +155,9 @@ def test_approval_cancelling_session_order_and_events_work_across_workers(cluste
     insert(server, ["pay", "hang"])
     insert(server, [f"count{n}" for n in range(4)], "trails:session <urn:session>")
     until(lambda: {("pay", "Waiting"), ("hang", "Running")} <= set(statuses(server)))
+    auth = server.http.auth
     server.kill()
-    server.start()
+    server.start().http.auth = auth
     server.update(
         """INSERT DATA { <urn:hang> trails:cancel true } ; INSERT { ?call trails:approved true }
            WHERE { GRAPH <urn:kgagent:history> { ?call trails:needsApproval true } }"""
@@ -164,6 +176,7 @@ def test_approval_cancelling_session_order_and_events_work_across_workers(cluste
     assert [tag for tag, _ in cluster.effects()].count("goal-pay") == 1
 
 
+@pytest.mark.parametrize("cluster", ["folder"], indirect=True)
 def test_the_daily_cap_is_shared_by_the_workers(cluster):
     server = cluster.server
     cluster.start(3, model_price="1000,0", daily_cost_usd=2, max_cost_usd=5, workers=1)
@@ -183,5 +196,15 @@ def test_a_temporal_that_is_not_there_is_named():
     with (
         kgagent.open(temporal=f"127.0.0.1:{port}") as kg,
         pytest.raises(StoreUnavailable, match="Cannot reach Temporal"),
+    ):
+        kg.serve_goals()
+
+
+def test_a_store_that_cannot_fence_a_worker_is_refused(address, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with (
+        Oxigraph(tmp_path) as bare,
+        kgagent.open(bare.url, store_update=bare.update_url, temporal=address) as kg,
+        pytest.raises(Refused, match="point --store at a kgagent server"),
     ):
         kg.serve_goals()
