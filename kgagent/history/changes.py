@@ -57,14 +57,25 @@ def graph_iri(graph: Any) -> IRI:
 
 
 def select_each(
-    store: Store, head: str, pattern: str, names: str, rows: Iterable[Sequence[Any]], tail: str = ""
+    store: Store,
+    head: str,
+    pattern: str,
+    names: str,
+    rows: Iterable[Sequence[Any]],
+    tail: str = "",
+    *,
+    at_most: int | None = None,
 ) -> list[ox.QuerySolution]:
-    """The solutions of `pattern` for each row of terms, which binds the variables `names`."""
+    """The solutions of `pattern`, or `at_most` so many, for each row of terms for the variables `names`."""
+    alone = f"SELECT {head} {{ {pattern} }} {f'LIMIT {at_most}' if at_most else tail}"
+    one_by_one = at_most and not store.has_lateral  # standard SPARQL has no limit for each row
+    pattern = f"{{ {alone} }}" if at_most else pattern
     queries, plain = [], []
     for row in rows:
-        if any(isinstance(one, ox.BlankNode | ox.Triple) for one in row):  # VALUES has no syntax for these
-            bindings = dict(zip(names.replace("?", "").split(), row, strict=True))
-            queries.append(Query(f"SELECT {head} {{ {pattern} }} {tail}", View.OWN, bindings))
+        if one_by_one or any(isinstance(one, ox.BlankNode | ox.Triple) for one in row):  # not in VALUES
+            queries.append(
+                Query(alone, View.OWN, dict(zip(names.replace("?", "").split(), row, strict=True)))
+            )
         else:
             plain.append(f"({' '.join(map(str, row))})")
     for start in range(0, len(plain), _ROWS_PER_QUERY):

@@ -145,6 +145,10 @@ class Store(Protocol):
     def serialises_writes(self) -> bool:
         """Whether all writers pass one at a time, so that `Commit.only_if` can be trusted."""
 
+    @property
+    def has_lateral(self) -> bool:
+        """Whether a LATERAL in our own queries is more than a plain join."""
+
     def query(self, query: Query) -> Answer:
         """Sees every earlier write of this process, unless a long write by someone else holds it up."""
 

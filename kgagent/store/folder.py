@@ -47,7 +47,7 @@ _DEFAULTS = Options()
 class FolderStore:
     """A `Store` in a folder. The first to open it holds it; others work through that one, and succeed it."""
 
-    serialises_writes = True
+    serialises_writes = has_lateral = True
     _way: Holder | Guest | None
 
     def __init__(self, path: Path, options: Options = _DEFAULTS) -> None:

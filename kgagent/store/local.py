@@ -61,7 +61,7 @@ class LocalStore:
     """A `Store` over pyoxigraph. A Path is the RocksDB directory itself."""
 
     is_holder = True
-    serialises_writes = True
+    serialises_writes = has_lateral = True
 
     def __init__(
         self,

@@ -96,6 +96,20 @@ def test_an_agent_reads_writes_within_shapes_and_is_undone(kg):
     assert quads(kg.store) == before
 
 
+def test_the_write_checks_hold_for_several_resources_at_once(kg):
+    writing.suppliers(kg)
+    kg.update(f"INSERT DATA {{ <{writing.EX}job> a trails:Goal ; rdfs:label 'Job' }}")
+    done = writing.run(
+        writing.add("ex:bolt rdfs:seeAlso ex:cog, ex:nope"),
+        writing.add("ex:bolt rdfs:comment 'a' . ex:job rdfs:comment 'b' . ex:cog rdfs:comment 'c'"),
+        writing.add("ex:bolt rdfs:seeAlso ex:cog, ex:acme"),
+    )
+    invented, guarded, added, _ = (step.observation for step in done.steps)
+    assert "ex:nope occurs nowhere" in invented and "ex:cog occurs nowhere" not in invented
+    assert guarded.startswith("error") and "job> is part of what steers" in guarded
+    assert not added.startswith("error")
+
+
 def test_an_outage_pauses_a_run_and_loses_nothing(kg, remote):
     calls, restarted = [], threading.Thread(target=remote.service.start)
 

@@ -47,7 +47,12 @@ class Service:
     def start(self):
         with (self.directory / "output").open("ab") as log:
             self.process = subprocess.Popen(
-                self.command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.command,
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         eventually(self._answers, 90)
 
@@ -93,5 +98,6 @@ class Virtuoso(Service):
             "MaxKeepAlives = 20\nKeepAliveTimeout = 10\n"
             f"[SPARQL]\nResultSetMaxRows = {self.MAX_ROWS}\n"
         )
-        self.command = [binary, "+foreground", "+configfile", "virtuoso.ini"]
+        capped = 'ulimit -v 6000000; exec "$@"'  # it has no memory limit of its own
+        self.command = ["sh", "-c", capped, "sh", binary, "+foreground", "+configfile", "virtuoso.ini"]
         self.url = self.update_url = f"http://dba:dba@127.0.0.1:{self.port}/sparql-auth"

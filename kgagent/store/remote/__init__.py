@@ -58,6 +58,7 @@ class RemoteStore:
         self.name = self._link.name
         self.is_kgagent = self.serialises_writes = isinstance(self._way, Peer)
         self.is_holder = not self.is_kgagent
+        self.has_lateral = not isinstance(self._way, Endpoint) or self._way.has_lateral
         #: Where this machine's processes keep their locks on it. A kgagent keeps its own.
         self.folder = self._way.folder if isinstance(self._way, Endpoint) else None
         threading.Thread(target=self._follow, name="kgagent-news", daemon=True).start()

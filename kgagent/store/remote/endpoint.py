@@ -43,6 +43,7 @@ class Endpoint:
         self._protocol, self._options, self._watchers, self._catch_up = protocol, options, watchers, catch_up
         self._link = protocol.queries
         self._dialect = probe(protocol)
+        self.has_lateral = self._dialect.has_lateral
         self._reader = Reader(protocol, self._dialect, options)
         self.query, self.dump = self._reader.query, self._reader.dump
         self.folder = _folder(f"{self._dialect.identifier} {self._link.url.port}")

@@ -75,19 +75,11 @@ def tokens_of(text: str, dialect: Dialect) -> Tokens:
 
 
 def without_lateral(text: str) -> str:
-    """kgagent's own queries use LATERAL to order a join, and a LIMIT within it only to save work."""
+    """kgagent's own queries use LATERAL only to order a join, unless `Store.has_lateral`."""
     tokens = tokenize(text, ())
-    edits: dict[int, str] = {}
-    for keyword in tokens.find("LATERAL"):
-        edits[keyword] = ""
-        group = range(keyword, tokens.opened[keyword + 1].end)
-        assert not tokens.find("ORDER", group), "the first rows of each group need LATERAL"
-        for limit in tokens.find("LIMIT", group):
-            select = tokens.frames[limit].start + 1
-            values = range(tokens.find("VALUES", range(keyword))[-1], keyword)
-            edits |= {limit: "", limit + 1: "", select: "SELECT DISTINCT"}
-            edits[tokens.kinds.index("{", select)] = "{" + tokens.render(values)
-    return tokens.render(edits=edits)
+    keywords = list(tokens.find("LATERAL"))
+    assert not any(tokens.find("LIMIT", range(one, tokens.opened[one + 1].end)) for one in keywords)
+    return tokens.render(edits=dict.fromkeys(keywords, ""))
 
 
 def iri_at(tokens: Tokens, index: int) -> ox.NamedNode:

@@ -42,10 +42,10 @@ class Stored:
                 by_places[tuple(n for n in range(3) if pattern[n] is not None)].append(pattern)
         for places, some in by_places.items():
             names = " ".join(_VARIABLES[n] for n in places)
-            inner = f"SELECT ?s ?p ?o ?g {{ {self._within('?s ?p ?o')} }} LIMIT {MAX_READ + 1}"
+            triples = self._within("?s ?p ?o")
             terms = [[pattern[n] for n in places] for pattern in some]
             found: dict[Pattern, list[ox.Quad]] = {pattern: [] for pattern in some}
-            for row in select_each(self.store, "?s ?p ?o ?g", f"{{ {inner} }}", names, terms):
+            for row in select_each(self.store, "?s ?p ?o ?g", triples, names, terms, at_most=MAX_READ + 1):
                 key: Any = tuple(row[n] if n in places else None for n in range(3))
                 found[key].append(ox.Quad(*row))
             if large := next((one for one in some if len(found[one]) > MAX_READ), None):
@@ -62,9 +62,8 @@ class Stored:
         """Those of `nodes` that some triple has, in any place."""
         wanted, found = set(nodes), set[Any]()
         for triple in ("?x ?p ?o", "?s ?x ?o", "?s ?p ?x"):
-            pattern = f"{{ SELECT ?x {{ {self._within(triple)} }} LIMIT 1 }}"
-            rest = [(node,) for node in wanted - found]
-            found |= {row[0] for row in select_each(self.store, "?x", pattern, "?x", rest)}
+            pattern, rest = self._within(triple), [(node,) for node in wanted - found]
+            found |= {row[0] for row in select_each(self.store, "?x", pattern, "?x", rest, at_most=1)}
         return found
 
     def has_datatype(self, datatype: ox.NamedNode, predicate: ox.NamedNode) -> bool:

@@ -59,8 +59,7 @@ def _marked(store: Store, subjects: set[Any]) -> list[tuple[Any, str]]:
         f"{in_data('?s ?p ?o')} BIND(STR(IF(?p = rdf:type, ?o, ?p)) AS ?term) "
         f'FILTER(STRSTARTS(?term, "{TRAILS}") || STRSTARTS(?term, "{SH}"))'
     )
-    pattern = f"{{ SELECT ?s ?term {{ {found} }} LIMIT 1 }}"
-    rows = select_each(store, "?s ?term", pattern, "?s", [(subject,) for subject in subjects])
+    rows = select_each(store, "?s ?term", found, "?s", [(subject,) for subject in subjects], at_most=1)
     return [(row[0], row[1].value) for row in rows]
 
 
