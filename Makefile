@@ -7,6 +7,7 @@ demo: .venv/with-run
 	$(BIN)/kgagent demo
 
 test: .venv/with-test
+	$(BIN)/python -m compileall -q kgagent # once, not in each process that the tests start
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/with-test .venv/with-lint

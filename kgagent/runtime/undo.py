@@ -112,12 +112,13 @@ def _dangling(store: Store, effect: Commit) -> list[ox.Quad]:
     """The links that will remain to the resources that `effect` leaves with no triple of their own."""
     losses = Counter(quad.subject for quad in effect.remove)
     most = max(losses.values(), default=0)
-    own = f"{{ SELECT ?s {{ {in_data('?s ?p ?o')} }} LIMIT {most + 1} }}"
-    had = Counter(row[0] for row in changes.select_each(store, "?s", own, "?s", [(one,) for one in losses]))
+    triples = in_data("?s ?p ?o")
+    own = changes.select_each(store, "?s", triples, "?s", [(one,) for one in losses], at_most=most + 1)
+    had = Counter(row[0] for row in own)
     gone: set[Any] = {one for one in losses if had[one] == losses[one]} - {q.subject for q in effect.add}
     removed = set(effect.remove)
     most = max(Counter(quad.object for quad in removed if quad.object in gone).values(), default=0)
-    links = f"{{ SELECT ?s ?p ?o ?g {{ {in_data('?s ?p ?o')} }} LIMIT {most + MAX_DANGLING} }}"
-    rows = changes.select_each(store, "?s ?p ?o ?g", links, "?o", [(one,) for one in gone])
+    targets = [(one,) for one in gone]
+    rows = changes.select_each(store, "?s ?p ?o ?g", triples, "?o", targets, at_most=most + MAX_DANGLING)
     found = {ox.Quad(*row) for row in rows} - removed
     return sorted(found | {quad for quad in effect.add if quad.object in gone}, key=str)

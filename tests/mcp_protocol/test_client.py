@@ -172,5 +172,5 @@ def test_results_lose_credentials_but_keep_other_arguments(words):
 
 def test_without_the_sdk_a_run_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with kgagent.open(mcp_servers="a=serve"), pytest.raises(KGAgentError, match=r"kgagent\[mcp\]"):
+    with kgagent.open(mcp_servers="a=serve"), pytest.raises(KGAgentError, match=r"the extra \[mcp\]"):
         react.run("Hello", llm=script("Done"))

@@ -148,7 +148,7 @@ def test_a_check_reads_as_much_in_a_large_graph_as_in_a_small_one(kg, monkeypatc
     real, rows = reading.select_each, []
 
     def counting(*arguments, **options):
-        rows.extend(found := real(*arguments))
+        rows.extend(found := real(*arguments, **options))
         return found
 
     def reads(supplier):
