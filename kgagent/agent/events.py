@@ -139,7 +139,6 @@ class Events:
         self._subscribers: dict[str | None, tuple[Subscription, ...]] = {}
         #: Told of each run's new status, on its thread. Unlike a subscriber, one makes no model stream.
         self.listeners: list[Callable[[RunRecord], None]] = []
-        self._bells: dict[threading.Event, str] = {}
         self._lock = threading.Lock()
 
     @contextmanager
@@ -157,23 +156,10 @@ class Events:
                 else:
                     del self._subscribers[run]
 
-    @contextmanager
-    def bell(self, run: str) -> Iterator[threading.Event]:
-        """Is set when the run comes to rest. Unlike a subscription, it does not make its model stream."""
-        bell = threading.Event()
-        self._bells[bell] = run
-        try:
-            yield bell
-        finally:
-            del self._bells[bell]
-
     def publish_outcome(self, lineage: tuple[str, ...], run: RunRecord) -> None:
         self.publish(lineage, of_outcome(run))
         for listener in self.listeners:
             listener(run)
-        for bell, awaited in self._bells.copy().items():
-            if awaited == run.iri:
-                bell.set()
 
     def audience(self, lineage: tuple[str, ...]) -> list[Subscription]:
         """Who listens to a run, given with its ancestors."""

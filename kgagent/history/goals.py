@@ -8,13 +8,15 @@ from typing import Any
 
 import pyoxigraph as ox
 
+from kgagent.history.changes import select_each
 from kgagent.history.rdf import Resource, describe, in_data, in_history, resource, select, term, unset
 from kgagent.history.records import RunRecord, Status
 from kgagent.history.runs import LIMITS
 from kgagent.store.base import Commit, Store
-from kgagent.terms import IRI, to_term
+from kgagent.terms import IRI, from_term, node, to_term
 
 _STORE = "urn:kgagent:store"
+_GOALS_PER_READ = 200
 
 _PENDING = in_history(
     "?call trails:needsApproval true ; trails:run ?run . ?run trails:status ?status "
@@ -31,6 +33,16 @@ def read(store: Store, iri: str) -> Resource:
     return resource(store, iri, in_data)
 
 
+def read_each(store: Store, iris: Collection[str], condition: str = "") -> list[Resource]:
+    """Like `read`, in few queries. Nothing is read of a `?s` that fails `condition`."""
+    found = {iri: Resource(iri) for iri in iris}
+    pattern = f"{in_data('?s ?p ?o')} {condition}"
+    for row in select_each(store, "DISTINCT ?s ?p ?o", pattern, "?s", [(node(iri),) for iri in found]):
+        subject, predicate, value = map(from_term, row)
+        found[subject].values[predicate].append(value)
+    return list(found.values())
+
+
 def quads(subject: str, **properties: Any) -> tuple[ox.Quad, ...]:
     """For the user's default graph. None is left out, and a list is several values."""
     return tuple(
@@ -43,14 +55,16 @@ def quads(subject: str, **properties: Any) -> tuple[ox.Quad, ...]:
 
 def without_run(store: Store, subjects: Subjects, *, blank: bool = True) -> Iterator[Resource]:
     """The goals that are complete and have no run, in the natural order of their IRIs; `blank` ones too."""
-    pattern = (
-        f"{in_data('?goal a trails:Goal')} FILTER NOT EXISTS {{ {in_history('?run trails:goal ?goal')} }}"
-    )
-    for iri in sorted({goal for (goal,) in each(store, "?goal", pattern, subjects)}, key=natural):
-        if not blank and iri.startswith("_:"):
-            _warn_of_blank_goals()
-        elif (goal := read(store, iri)).all("goalText") or goal.all("plan"):
-            yield goal
+    is_new = f"FILTER NOT EXISTS {{ {in_history('?run trails:goal ?s')} }}"
+    if subjects is None:
+        subjects = {s for (s,) in select(store, f"SELECT ?s {{ {in_data('?s a trails:Goal')} {is_new} }}")}
+    iris = sorted((iri for iri in subjects if blank or not iri.startswith("_:")), key=natural)
+    if len(iris) < len(subjects):
+        _warn_of_blank_goals()
+    for start in range(0, len(iris), _GOALS_PER_READ):
+        for goal in read_each(store, iris[start : start + _GOALS_PER_READ], is_new):
+            if goal.is_a("Goal") and (goal.all("goalText") or goal.all("plan")):
+                yield goal
 
 
 @cache

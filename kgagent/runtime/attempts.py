@@ -8,6 +8,7 @@ from kgagent.agent.again import kit_for
 from kgagent.agent.budget import Budget
 from kgagent.agent.halts import Cancel, Pause
 from kgagent.agent.lifecycle import execute, settle
+from kgagent.agent.result import PlanResult
 from kgagent.agent.workspace import Workspace, log
 from kgagent.capability.output import to_error
 from kgagent.errors import BadInput, KGAgentError, ModelUnavailable, NotFound, StoreUnavailable
@@ -24,6 +25,7 @@ class Attempt:
     workspace: Workspace
     record: RunRecord
     budget: Budget
+    result: PlanResult | None = None
 
     def earlier(self, goal: Resource, wait_for: Callable[[RunRecord], None]) -> tuple[tuple[str, str], ...]:
         """The text and answer of each goal that this one comes after. Raises unless it can start."""
@@ -72,7 +74,7 @@ class Attempt:
                 if reason := outage_of(cause):
                     raise Pause(reason, cause)
         record.task, record.session = task, kit.session.iri if kit.session else None
-        execute(workspace, record, kit, budget)
+        self.result = execute(workspace, record, kit, budget)
         if record.status is Status.QUEUED:
             log.warning("The run <%s> is paused: %s", record.iri, record.reason)
 

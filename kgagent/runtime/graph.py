@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from queue import Empty
 from typing import Any, Self
 
 import pyoxigraph as ox
@@ -19,14 +20,16 @@ from kgagent.agent.launch import checked_text, graphs
 from kgagent.agent.lifecycle import recorded_result
 from kgagent.agent.result import PlanResult
 from kgagent.agent.session import Session
+from kgagent.capability.threads import POLL_S
 from kgagent.errors import BadInput, NotFound, Refused, StoreUnavailable, TimedOut
 from kgagent.history import prompts, runs
 from kgagent.history.journal import steps_of
 from kgagent.history.rdf import resource
-from kgagent.history.records import Completion, RunRecord, Status
+from kgagent.history.records import Completion, RunRecord
 from kgagent.history.sessions import new_iri
 from kgagent.llm import LLMClient, request_body
 from kgagent.runtime import batches, loading, mcp_client, outside, plugins, requests, temporal
+from kgagent.runtime.attempts import is_due
 from kgagent.runtime.batches import NO_SERVER, NO_SERVER_S, Batch
 from kgagent.runtime.changing import Changing
 from kgagent.runtime.exporter import Exporter
@@ -35,6 +38,7 @@ from kgagent.runtime.models import Models
 from kgagent.runtime.opening import Source, open_store
 from kgagent.runtime.reviews import Reviews
 from kgagent.runtime.settings import Settings, read_settings
+from kgagent.runtime.waiters import Waiters
 from kgagent.runtime.workers import Workers
 from kgagent.store.base import Load, Progress, Query, Update
 from kgagent.store.folder import try_lock
@@ -60,6 +64,7 @@ class KnowledgeGraph(Changing):
         self.settings = settings
         self._models = Models(settings)
         self._workers: Workers | None = None
+        self._waiters = Waiters()
         with ExitStack() as cleanup:
             self.opened = opened = open_store(source, settings)
             self.store, self.folder = opened.store, opened.folder
@@ -184,24 +189,26 @@ class KnowledgeGraph(Changing):
 
     def wait(self, goal: str, timeout: float | None = None) -> PlanResult:
         """The result of a goal or a run, once it has ended or waits for approval."""
-        run = self.run(goal)
         began = served = time.monotonic()
-        with self.events.bell(run.iri) as bell:  # it rings for runs in this process; others are polled
-            while runs.status_of(self.store, run.iri) in (Status.QUEUED, Status.RUNNING):
+        with self._waiters.inbox(goal) as inbox:  # for goals run in this process; others are polled
+            run = self.run(goal)
+            while is_due(run):
                 now = time.monotonic()
                 if self.is_served if run.goal else self._is_held(run):
                     served = now
                 if timeout is not None and now - began > timeout:
-                    run = self.run(run.iri)
                     why = run.reason or ("" if served == now else NO_SERVER)
                     raise TimedOut(f"<{goal}> is still {run.status} after {timeout:g} s. {why}".strip())
                 if timeout is None and now - served > (NO_SERVER_S if self.folder else 0):
                     raise Refused(
                         NO_SERVER if run.goal else f"The process of <{run.iri}> is gone; resume it."
                     )
-                bell.wait(0.05 if self._workers else min(0.2, 0.005 + (now - began) / 4))
-                bell.clear()
-        return self.result(run.iri)
+                with suppress(Empty):
+                    pause_s = POLL_S if self._workers and run.goal else min(POLL_S, 0.005 + (now - began) / 4)
+                    if (result := inbox.get(timeout=pause_s)) and result.iri == run.iri:
+                        return result
+                run = runs.read_run(self.store, run.iri)
+        return recorded_result(self.store, run)
 
     def _is_held(self, run: RunRecord) -> bool:
         with self.workspace.claims.holding(run.iri) as is_free:
@@ -221,7 +228,7 @@ class KnowledgeGraph(Changing):
                 starting.callback(lock.close)
             loading.load_once(self.store, self.settings.load if only is None else ())
             self.equip(llm)
-            self._workers = Workers(self.workspace, self.settings, self._intake, only)
+            self._workers = Workers(self.workspace, self.settings, self._intake, self._waiters, only)
             self._cleanup.push(starting.pop_all())
         self._cleanup.callback(self._workers.close)
         if self.opened.others_write:
@@ -274,7 +281,8 @@ class KnowledgeGraph(Changing):
         iri = iri.strip().removeprefix("<").removesuffix(">")
         iri = iri if ":" in iri else runs.PREFIX + iri
         with suppress(BadInput):  # it is not even an IRI
-            if found := runs.find_run(self.store, iri) or runs.run_of_goal(self.store, iri):
+            find = runs.find_run if iri.startswith(runs.PREFIX) else runs.run_of_goal
+            if found := find(self.store, iri):
                 return found
         raise NotFound(f"There is no run or goal {name}; `kgagent runs` lists the runs.")
 

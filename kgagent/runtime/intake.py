@@ -76,25 +76,25 @@ class Intake:
                 return
             if change.number != self._examined + 1:  # one was missed, so look at everything
                 change = Change(change.number, change.principal)
+            to_review = self._decide(change) | self._steered(change)
+            new = self._new_runs(change)
             if _touched(change, _DEFINING) != set():
                 self._store.commit(authors.wrote_goals(change.principal), Until.SENT)
-            to_review = self._decide(change) | self._steered(change)
-            new = self._retry(change) + self._queue(change)
+            for start in range(0, len(new), _RUNS_PER_COMMIT):
+                facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
+                self._store.commit(Commit(facts), Until.SENT)
+            new = self._retry(change) + new
             self._steer_live(change)
             self.on_runs([*new, *filter(None, (self.review(run, change.principal) for run in to_review))])
             if change.principal == UNKNOWN_PRINCIPAL and change.predicates is None:
                 self.on_runs(None)  # perhaps another process's write, whose runs that process has made
             self._examined = change.number
 
-    def _queue(self, change: Change) -> list[RunRecord]:
+    def _new_runs(self, change: Change) -> list[RunRecord]:
         time = now()
         found = goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals)
         first = partial(RunRecord, principal=change.principal, queued=time)
-        new = [self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
-        for start in range(0, len(new), _RUNS_PER_COMMIT):
-            facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
-            self._store.commit(Commit(facts), Until.SENT)
-        return new
+        return [self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
 
     def _queued(self, goal: Resource, run: RunRecord) -> RunRecord:
         run.definition = authors.definition(self._store, goal)
@@ -144,8 +144,8 @@ class Intake:
         if not budget:
             return Resource()
         with budget.steering:
-            goal = goals.read(self._store, budget.goal) if budget.goal else Resource()
-            if is_cancelled(goal) or is_cancelled(goals.read(self._store, run)):
+            goal, is_to_cancel = self._wishes(run, budget.goal)
+            if is_to_cancel:
                 budget.halt = Cancel(_cancelled_by(principal), budget)
             elif goal.values:  # a goal that is deleted keeps the limits that it had
                 budget.limits = limits_now(goal, self._settings, budget.limits)
@@ -156,13 +156,18 @@ class Intake:
         """Move an idle run on, if the user's triples now call for it. Gives it if it is a goal's."""
         store = self._store
         record = runs.read_run(store, run)
-        goal = goals.read(store, record.goal) if record.goal else Resource()
-        if is_cancelled(goal) or is_cancelled(goals.read(store, run)):
+        goal, is_to_cancel = self._wishes(run, record.goal)
+        if is_to_cancel:
             cancel_idle(self._workspace, run, _cancelled_by(principal))
             if record.parent:  # its parent may have been waiting for it
                 return self.review(runs.root_of(store, run).iri, principal)
             return record if record.goal else None
         return self._requeue(run, goal) if record.goal else None
+
+    def _wishes(self, run: str, goal: str | None) -> tuple[Resource, bool]:
+        """A run's goal as it now stands, and whether either is cancelled."""
+        said = goals.read_each(self._store, [run, goal] if goal else [run])
+        return said[1] if goal else Resource(), any(map(is_cancelled, said))
 
     def _requeue(self, run: str, goal: Resource) -> RunRecord | None:
         with self._workspace.claims.holding(run) as is_ours:  # whoever has it reviews it afterwards

@@ -25,6 +25,7 @@ from kgagent.vocabulary import TRAILS
 log = logging.getLogger("kgagent")
 
 RETRY_S = 1
+_GOAL = ox.NamedNode(term("Goal"))  # no run can write one
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ class Reviews:
             theirs = change.predicates and {iri for iri in change.predicates if not iri.startswith(TRAILS)}
             found = changes.contradicted(self._store, theirs)
         else:
-            quads = [quad for quad in change.quads if not quad.predicate.value.startswith(TRAILS)]
+            quads = [
+                q for q in change.quads if not q.predicate.value.startswith(TRAILS) and q.object != _GOAL
+            ]
             found = [one for chain in changes.chains(self._store, quads).values() for one in chain]
         if facts := changes.supersede(found):
             self._store.commit(Commit(facts))

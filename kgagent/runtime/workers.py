@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection
 from functools import partial
 
+from kgagent.agent.result import PlanResult
 from kgagent.agent.workspace import Workspace, log
 from kgagent.capability.threads import POLL_S, Job
 from kgagent.errors import BadInput, KGAgentError
@@ -18,14 +19,21 @@ from kgagent.runtime.outages import Outages
 from kgagent.runtime.queue import Queue, Ticket
 from kgagent.runtime.settings import Settings
 from kgagent.runtime.triggers import Triggers
+from kgagent.runtime.waiters import Waiters
 
 
 class Workers:
     def __init__(
-        self, workspace: Workspace, settings: Settings, intake: Intake, only: Collection[str] | None
+        self,
+        workspace: Workspace,
+        settings: Settings,
+        intake: Intake,
+        waiters: Waiters,
+        only: Collection[str] | None,
     ) -> None:
         """With `only`, just those goals are run, and any that they come after."""
         self._workspace, self._store, self._intake, self._only = workspace, workspace.store, intake, only
+        self._waiters = waiters
         self.caps = Caps(self._store, settings)
         self._dispatcher = temporal.dispatcher(workspace, settings) if settings.temporal else None
         self._queue = Queue(temporal.IN_FLIGHT if self._dispatcher else settings.workers, self._start)
@@ -63,17 +71,19 @@ class Workers:
             self._queue.wake(*self._outages.due(got_through))
 
     def _work(self, ticket: Ticket) -> None:
-        status = Status.QUEUED
+        status, result = Status.QUEUED, None
         try:
             with self._workspace.claims.holding(ticket.run) as is_ours:
                 if not is_ours:
                     return self._outages.report(ticket, "Another process has this run.", ticket)
                 record = runs.read_run(self._store, ticket.run)
                 if is_due(record):
-                    self._attempt(ticket, record)
+                    result = self._attempt(ticket, record)
                 status = record.status
             if status in (Status.WAITING, Status.STOPPED) and (moved := self._intake.review(ticket.run)):
                 self._add([moved])  # its user wrote while it was coming to rest
+            elif not is_due(record):
+                self._waiters.tell((ticket.run, ticket.goal), result)
         except Exception as error:
             if not self._closed.is_set():
                 is_ours = isinstance(error, KGAgentError)
@@ -82,7 +92,7 @@ class Workers:
         finally:
             self._queue.release(ticket, has_ended=status.is_final)
 
-    def _attempt(self, ticket: Ticket, record: RunRecord) -> None:
+    def _attempt(self, ticket: Ticket, record: RunRecord) -> PlanResult | None:
         wait_for = partial(self._put_behind, ticket)
         with attempting(self._workspace, self.caps, record) as attempt:
             goal = self._intake.steer(record.iri)
@@ -94,6 +104,7 @@ class Workers:
                 self._dispatcher.run(attempt)
         if record.status is Status.QUEUED and attempt.budget.paused_by:
             self._outages.report(attempt.budget.paused_by, record.reason or "", ticket)
+        return attempt.result
 
     def _put_behind(self, ticket: Ticket, before: RunRecord) -> None:
         if cycle := self._queue.put_behind(ticket, _ticket(before)):
