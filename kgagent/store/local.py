@@ -12,7 +12,7 @@ from typing import IO
 import pyoxigraph as ox
 
 from kgagent.errors import BadInput, NotFound, StoreUnavailable
-from kgagent.store import disk
+from kgagent.store import disjoint, disk
 from kgagent.store.base import (
     Answer,
     Change,
@@ -33,6 +33,7 @@ from kgagent.store.files import Reading
 from kgagent.store.graphs import (
     DEFAULT_GRAPH,
     HISTORY_GRAPH,
+    Graph,
     UserGraph,
     check_fence,
     check_writable,
@@ -52,7 +53,6 @@ from kgagent.vocabulary import PREFIXES
 _log = logging.getLogger(__name__)
 _DEFAULTS = Options()
 _BOM = "\ufeff"
-_DISJOINT = "disjoint.nq"  # in a checkpoint: one quad in each of some graphs that share no triple
 _SMALL_LOAD = 1_000  # quads; up to here a change lists them
 _BULK_LOAD = 50_000  # from here on, writing table files beats the log
 
@@ -75,6 +75,7 @@ class LocalStore:
         self._options = options
         self._borrowed = isinstance(source, ox.Store)  # its owner may write to it without telling us
         self._log: disk.WriteAheadLog | None = None
+        known = disjoint.read(source) if isinstance(source, Path) else frozenset()
         with translated():
             if isinstance(source, ox.Store):
                 engine = source
@@ -92,8 +93,7 @@ class LocalStore:
             Merges(engine, remember=not self._borrowed, memory_mb=options.memory_mb, scratch=scratch),
             Receipts(engine),
         )
-        if read_only and isinstance(source, Path) and (source / _DISJOINT).exists():
-            self._merges.disjoint = frozenset(quad.graph_name for quad in ox.parse(path=source / _DISJOINT))
+        self._merges.assume_disjoint(known)
         self._watchers: list[Watcher] = []
         self._graphs: list[UserGraph] | None = None
         self._graphs_lock = threading.Lock()
@@ -244,10 +244,19 @@ class LocalStore:
         """
         with translated():
             self._engine.backup(directory)
-            graphs = dataset_of(Query("", view), (), (), self._options.union, self._user_graphs).default
+            graphs = self._merged_by(view)
             if len(graphs) > 1 and not self._merges.overlap(graphs):
-                marks = (ox.Quad(HISTORY_GRAPH, HISTORY_GRAPH, HISTORY_GRAPH, graph) for graph in graphs)
-                ox.serialize(marks, directory / _DISJOINT)
+                disjoint.write(directory, graphs)
+
+    def leave(self, directory: Path) -> None:
+        """After the last write: save the next opener of `directory`, the store's own, a replay and a scan."""
+        self.flush()
+        with translated(), self._changing, self._committing:
+            if self._merges.are_known_disjoint(graphs := self._merged_by(View.ALL)):
+                disjoint.write(directory, graphs)
+
+    def _merged_by(self, view: View) -> list[Graph]:
+        return dataset_of(Query("", view), (), (), self._options.union, self._user_graphs).default
 
     def close(self) -> None:
         """The engine lets go of its directory when the last reference to it does."""

@@ -70,10 +70,25 @@ class Merges:
         self._most_copied = memory_mb * limits.COPIED_TRIPLES_PER_MB
         self._merges: dict[frozenset[Graph], _Merge] = {}  # the most recently used last
         self._lock = threading.Lock()
-        self.disjoint: frozenset[Graph] = frozenset()  # of an engine that never changes, if that is known
+        self._known: frozenset[Graph] = frozenset()  # disjoint until the first write
+
+    def assume_disjoint(self, graphs: frozenset[Graph]) -> None:
+        """Call before the first write."""
+        self._known = graphs
+        if len(graphs) > 1:
+            self._merges[graphs] = _Merge(graphs, backlog=deque())
+
+    def are_known_disjoint(self, graphs: Collection[Graph]) -> bool:
+        """False also if finding out would take a scan."""
+        with self._lock:
+            merge = self._merges.get(frozenset(graphs))
+            if not merge or merge.overlaps or merge.lock.locked() or any(map(_needs_scan, merge.backlog)):
+                return False
+        return not self.overlap(graphs)
 
     def note(self, write: Write, *, history_only: bool = False) -> None:
         """Call after every write."""
+        self._known = frozenset()
         if not self._merges:
             return
         size = len(write) if isinstance(write, str) else _BYTES_PER_QUAD * (1 + len(write.quads or ()))
@@ -86,7 +101,7 @@ class Merges:
                         del self._merges[key]
 
     def source(self, dataset: Dataset) -> Source:
-        if len(dataset.default) < 2 or self.disjoint.issuperset(dataset.default):
+        if len(dataset.default) < 2 or self._known.issuperset(dataset.default):
             return Source(self._engine, dataset)
         with self._up_to_date(dataset.default) as merge:
             return self._from_copy(merge, dataset) if merge.overlaps else Source(self._engine, dataset)
@@ -293,6 +308,10 @@ class Merges:
         transaction.change("DELETE", touched - wanted)
         transaction.change("INSERT", (quad for quad in wanted if quad not in merge.copy))
         transaction.run(merge.copy)
+
+
+def _needs_scan(write: Write) -> bool:
+    return isinstance(write, Effects) and write.quads is None and write.inserted != frozenset()
 
 
 def _exact_quads(writes: Iterable[Write]) -> Iterator[ox.Quad]:

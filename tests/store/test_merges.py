@@ -6,6 +6,7 @@ import pyoxigraph as ox
 import pytest
 
 from kgagent.errors import TimedOut, TooLarge
+from kgagent.store import disjoint
 from kgagent.store.base import Commit, Load, Options, Query, Update, View
 from kgagent.store.folder import FolderStore
 from kgagent.store.local import LocalStore
@@ -166,10 +167,52 @@ def test_a_checkpoint_knows_whether_its_graphs_overlap_and_is_read_exactly(tmp_p
     for n in range(40):
         random_write(rng, store)
         store.checkpoint(tmp_path / str(n), view)
-        verdicts.add((tmp_path / str(n) / "disjoint.nq").exists())
+        verdicts.add(bool(disjoint.read(tmp_path / str(n))))
         reader = LocalStore(tmp_path / str(n), read_only=True)
         found = b"".join(reader.query(Query(EVERYTHING, view)).chunks).splitlines()
         assert len(found) == len(set(found))
         reader.close()
     store.close()
     assert verdicts == {True, False}
+
+
+def test_a_store_that_is_opened_again_knows_whether_its_graphs_overlap_and_is_read_exactly(tmp_path):
+    rng, verdicts = random.Random(5), set()
+    for _ in range(25):
+        verdicts.add(bool(disjoint.read(tmp_path)))
+        store = LocalStore(tmp_path)
+        random_write(rng, store)
+        found = b"".join(store.query(Query(EVERYTHING)).chunks).splitlines()
+        assert len(found) == len(set(found))
+        random_write(rng, store)
+        store.leave(tmp_path)
+        store.close()
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("when", ["before it closes", "behind its back"])
+def test_what_a_store_knew_of_its_graphs_does_not_outlast_a_later_write(tmp_path, when):
+    store = LocalStore(tmp_path)
+    store.commit(Commit("<x:s> <x:p> <x:o> ."))
+    assert len(rows(store, EVERYTHING)) == 1
+    store.leave(tmp_path)
+    assert disjoint.read(tmp_path)
+    double = ox.Quad(iri("s"), iri("p"), iri("o"))
+    if when == "before it closes":
+        store.commit(Commit(add=(double,)))
+    store.close()
+    if when == "behind its back":
+        ox.Store(tmp_path).bulk_extend([double])
+    store = LocalStore(tmp_path)
+    assert len(rows(store, "SELECT * { <x:s> ?p ?o }")) == 1
+    store.close()
+
+
+def test_a_folder_keeps_what_it_knew_of_its_graphs_through_openings_that_merge_nothing(tmp_path):
+    for n in range(2):
+        store = FolderStore(tmp_path)
+        if n == 0:
+            rows(store, EVERYTHING)
+        store.update(Update(f"INSERT DATA {{ <x:s> <x:p> {n} }}"))
+        store.close()
+        assert len(disjoint.read(tmp_path / "graph")) == 2

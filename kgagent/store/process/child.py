@@ -97,8 +97,8 @@ class Engine:
     def on_ping(self, _: Connection) -> None:
         pass
 
-    def on_flush(self, _: Connection) -> None:
-        self._store.flush()
+    def on_leave(self, _: Connection, folder: Path) -> None:
+        self._store.leave(folder / layout.GRAPH)
 
     def on_last_change(self, _: Connection) -> Change:
         return self._store.last_change()

@@ -115,7 +115,7 @@ class Holder:
             self._changes.close()
             self._writer.close()
             with suppress(StoreUnavailable):  # it only makes the next opening quick
-                self._main.get().call("flush")
+                self._main.get().call("leave", self._folder)
         finally:
             self._main.close()
             shutil.rmtree(self._folder / layout.RUN, ignore_errors=True)
