@@ -5,7 +5,7 @@ from typing import Any
 
 from kgagent.capability import Capability
 from kgagent.capability.decorator import build
-from kgagent.errors import NotFound
+from kgagent.errors import BadInput, NotFound
 from kgagent.terms import IRI
 from kgagent.tools import describing, querying
 from kgagent.tools.facts import existing, facts_of
@@ -13,13 +13,14 @@ from kgagent.tools.hints import absent
 from kgagent.tools.knowledge import Knowledge
 from kgagent.tools.recall import own_history
 from kgagent.tools.search import finding
+from kgagent.tools.search.ranking import SAME
 from kgagent.tools.source import Source, shortened
 
 #: Beyond the store's own limit, so that the model hears the store's reason and gets its hints.
 _GRACE_S = querying.HINTS_S + 2
 
 
-def search(ctx: Any, text: str, type: str = "", endpoint: str = "") -> dict[str, Any]:
+def search(ctx: Any, text: str, type: str | None = None, endpoint: str | None = None) -> dict[str, Any]:
     """Find resources, classes and properties in the knowledge graph by name, best match first.
 
     Args:
@@ -46,9 +47,11 @@ def search(ctx: Any, text: str, type: str = "", endpoint: str = "") -> dict[str,
     return result
 
 
-def describe(ctx: Any, iri: str, endpoint: str = "") -> str:
+def describe(ctx: Any, iri: str, endpoint: str | None = None) -> str:
     """Show a resource's properties and what links to it."""
     source = _source(ctx, endpoint)
+    if ":" not in iri:
+        raise BadInput(f"{shortened(iri, 80)!r} is not an IRI; kg.search finds the IRI for a name.")
     full = source.names.expand(iri)
     if text := describing.describe(source, full):
         return text
@@ -57,7 +60,7 @@ def describe(ctx: Any, iri: str, endpoint: str = "") -> str:
     raise NotFound(absent(source, full))
 
 
-def schema(ctx: Any, type: str = "", endpoint: str = "") -> str:
+def schema(ctx: Any, type: str | None = None, endpoint: str | None = None) -> str:
     """List the knowledge graph's classes and properties, with counts and examples. Use before querying.
 
     Args:
@@ -67,7 +70,7 @@ def schema(ctx: Any, type: str = "", endpoint: str = "") -> str:
     return str(ctx.kg.knowledge.summaries.get(source, endpoint or ctx.kg.graphs, _class(source, type)))
 
 
-def query(ctx: Any, query: str, endpoint: str = "") -> dict[str, Any]:
+def query(ctx: Any, query: str, endpoint: str | None = None) -> dict[str, Any]:
     """Run a read-only SPARQL query on the knowledge graph (50 rows at most). Prefixes are predeclared."""
     return querying.run_query(_source(ctx, endpoint), query)
 
@@ -83,18 +86,19 @@ def history(ctx: Any, query: str) -> dict[str, Any]:
     return result | {"note": f"Only the newest {newest} runs were read."} if newest else result
 
 
-def _source(ctx: Any, endpoint: str) -> Source:
-    source: Source = ctx.kg.source(ctx.seconds_left, endpoint)
+def _source(ctx: Any, endpoint: str | None) -> Source:
+    source: Source = ctx.kg.source(ctx.seconds_left, endpoint or "")
     return source
 
 
-def _class(source: Source, text: str) -> str | None:
+def _class(source: Source, text: str | None) -> str | None:
     """Models give a class by its bare name as often as by its IRI."""
-    if not text.strip():
+    if not text or not text.strip():
         return None
     if ":" not in text:
         for hit in finding.search(source, text)[0]:
-            if hit.named_by and source.run(f"ASK {{ ?s a|rdfs:subClassOf <{hit.iri}> }}"):
+            is_called = hit.named_by or (hit.weakest >= SAME and not hit.value)
+            if is_called and source.run(f"ASK {{ ?s a|rdfs:subClassOf <{hit.iri}> }}"):
                 return hit.iri
         raise NotFound(f"No class is called {text!r}; kg.schema lists the classes.")
     iri = source.names.expand(text)
@@ -124,9 +128,9 @@ def builtins(knowledge: Knowledge) -> dict[str, Capability]:
 
 
 def _parameters(capability: Capability, endpoints: list[str]) -> dict[str, Any]:
-    """With `endpoint` only where there are some."""
+    """With `endpoint` only where there are some. All are text; the null that some models send is let pass."""
     parameters = {
-        name: {key: value for key, value in one.items() if key != "default"}
+        name: {"type": "string"} | {key: one[key] for key in one if key == "description"}
         for name, one in capability.schema["properties"].items()
     }
     if parameters.pop("endpoint", None) and endpoints:

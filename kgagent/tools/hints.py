@@ -11,6 +11,7 @@ import pyoxigraph as ox
 from kgagent.errors import BadInput
 from kgagent.store.sparql.names import Scope
 from kgagent.store.sparql.tokens import Frame, Place, Tokens
+from kgagent.tools import kinds
 from kgagent.tools.facts import TYPE, control, existing, local_name
 from kgagent.tools.prefixes import Prefixes
 from kgagent.tools.search.finding import near, search
@@ -21,6 +22,7 @@ from kgagent.vocabulary import XSD
 _MOST_HINTS = 4
 _MOST_TERMS = 100
 _MOST_OFFERED = 8
+_MOST_CHECKED = 10
 _SAMPLE = 20_000
 _BEFORE_PROPERTY = frozenset(["variable", "iri", "name", "blank", *";[]/|^("])
 _AFTER_PROPERTY = frozenset(
@@ -35,6 +37,7 @@ class Use:
     iri: str
     role: Role
     is_needed: bool  # not in a part that can match nothing, such as OPTIONAL
+    at: int  # its position among the tokens
 
 
 def terms_of(tokens: Tokens, names: Prefixes) -> list[Use]:
@@ -60,24 +63,26 @@ def terms_of(tokens: Tokens, names: Prefixes) -> list[Use]:
             elif tokens.kind(at - 1) in _BEFORE_PROPERTY and tokens.kind(at + 1) in _AFTER_PROPERTY:
                 role = "property"
         if not iri.value.startswith(XSD):
-            uses.append(
-                Use(iri.value, role, _is_needed(tokens, at) and tokens.kind(at + 1) not in ("*", "?"))
-            )
-    return list(dict.fromkeys(uses))
+            is_needed = _is_needed(tokens, at) and tokens.kind(at + 1) not in ("*", "?")
+            uses.append(Use(iri.value, role, is_needed, at))
+    return uses
 
 
 def explain_empty(source: Source, terms: list[Use], tokens: Tokens) -> list[str]:
     needed = [term for term in terms if term.is_needed]
     found = existing(source, {term.iri for term in terms})
-    anchors = [term.iri for term in terms if term.role != "property" and term.iri in found]
+    anchors = list({term.iri: None for term in terms if term.role != "property" and term.iri in found})
     hints = []
     for role, pattern in (("property", "?s ?x ?o"), ("class", "?s a ?x")):
-        if iris := [term.iri for term in needed if term.role == role]:
+        if iris := {term.iri for term in needed if term.role == role}:
             text = f"SELECT ?x {{ {values('?x', iris)} FILTER NOT EXISTS {{ {pattern} }} }}"
             unused = sorted(x.value for (x,) in source.select(text))[:_MOST_HINTS]
             hints += [_unused(source, iri, role, iri in found, anchors) for iri in unused]
     missing = [term.iri for term in needed if term.role == "resource" and term.iri not in found]
-    hints += [absent(source, iri) for iri in missing[:_MOST_HINTS]]
+    hints += [absent(source, iri) for iri in list(dict.fromkeys(missing))[:_MOST_HINTS]]
+    ends = {one.at: one.iri for one in needed if one.role == "property" and tokens.kind(one.at - 1) != "^"}
+    expected = list(dict.fromkeys(kinds.expectations(tokens, ends)))[:_MOST_CHECKED]
+    hints += filter(None, (kinds.mismatch(source, *one) for one in expected))
     for at in [at for at in tokens.find("string") if _is_needed(tokens, at)][:_MOST_HINTS]:
         if hint := _misspelt(source, tokens, at):
             hints.append(hint)

@@ -23,6 +23,8 @@ MAX_CHARACTERS = 16_000
 MAX_QUERY_CHARACTERS = 100_000
 HINTS_S = 3
 
+_AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX", "SAMPLE", "GROUP_CONCAT")
+
 
 def run_query(source: Source, text: str, *, explain: bool = True) -> dict[str, Any]:
     limits.check_length(text, MAX_QUERY_CHARACTERS)
@@ -32,6 +34,8 @@ def run_query(source: Source, text: str, *, explain: bool = True) -> dict[str, A
     if tokens.undeclared:
         name = tokens.undeclared[0]
         raise BadInput(f"The prefix {name}: is not declared; add PREFIX {name}: <...> or write IRIs in full.")
+    if slip := _slip(tokens):
+        raise BadInput(f"Syntax error: {slip}.")
     found = source.run(text, max_rows=MAX_ROWS + 1, suspect=True)
     names = _unshadowed(source.names, tokens).recording()
     result: dict[str, Any] = {}
@@ -40,12 +44,30 @@ def run_query(source: Source, text: str, *, explain: bool = True) -> dict[str, A
         with suppress(TimedOut, TooLarge, CapabilityError, SyntaxError):
             brief = replace(source, names=names, deadline=time.monotonic() + HINTS_S)
             terms = hints.terms_of(tokens, source.names)
-            named = [term.iri for term in terms if term.role != "property"]
+            named = {term.iri for term in terms if term.role != "property"}
             source.touch(IRI(iri) for iri in sorted(existing(brief, named)))
             if _is_empty(found) and (said := hints.explain_empty(brief, terms, tokens)):
                 result["hints"] = said
     result = (_rows(source, found, names) if isinstance(found, Table) else {"answer": found}) | result
     return result | {"prefixes": names.used} if names.used else result
+
+
+def _slip(tokens: Tokens) -> str | None:
+    """Habits from SQL and Markdown, for which the engine gives only a position."""
+    if tokens.kind(0) == "`":
+        return "give the query alone, with no ``` around it"
+    for start in tokens.find("SELECT"):
+        for at in range(start + 1, len(tokens.kinds)):
+            kind = tokens.kinds[at]
+            if tokens.frames[at] is not tokens.frames[start]:
+                continue
+            if kind == "{":
+                break
+            if kind == ",":
+                return "separate the variables after SELECT with spaces, not commas"
+            if kind in _AGGREGATES:
+                return f"an aggregate needs brackets and a name, as in ({kind}(?x) AS ?value)"
+    return None
 
 
 def _rows(source: Source, table: Table, names: Prefixes) -> dict[str, Any]:

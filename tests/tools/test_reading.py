@@ -93,6 +93,43 @@ def test_an_empty_result_says_what_occurs_nowhere_and_what_does(library, pattern
     assert re.search(hint, said)
 
 
+@pytest.mark.parametrize(
+    ("text", "example"),
+    [
+        ("SELECT * { ?b ex:copies 35 }", '"35"'),
+        ("SELECT * { ?b ex:copies ?n FILTER(?n >= 5) }", '"35"'),
+        ("SELECT (SUM(?n) AS ?all) { ?b ex:copies ?n }", '"35"'),
+        ('SELECT * { ?b ex:setIn "Oslo" }', "ex:Oslo"),
+        ('SELECT * { ?b ex:out ?day FILTER(?day > "1889-01-01") }', '"1890-05-01"^^xsd:date'),
+    ],
+)
+def test_a_value_of_the_wrong_kind_gets_an_example(library, text, example):
+    library.update(f'PREFIX ex: <{EX}> INSERT DATA {{ ex:b2 ex:copies "35"; ex:out "1890-05-01"^^xsd:date }}')
+    (said,) = query(text)["hints"]
+    assert f"has values such as {example};" in said
+    assert query("SELECT * { ?b ex:copies ?n FILTER(xsd:integer(?n) > 50) }") == {"rows": []}
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("```sparql\nASK {}\n```", "no ``` around it"),
+        ("SELECT ?s, ?p { ?s ?p ?o }", "not commas"),
+        ("SELECT * { { SELECT count(?s) { ?s ?p ?o } } }", r"\(COUNT\(\?x\) AS"),
+    ],
+)
+def test_a_common_slip_is_named(kg, text, advice):
+    with pytest.raises(BadInput, match=advice):
+        query(text)
+
+
+def test_arguments_as_models_give_them(library):
+    assert call("kg.search", text="Hamsun", type=None, endpoint=None) == call("kg.search", text="Hamsun")
+    assert call("kg.schema", type=None) == call("kg.schema")
+    with pytest.raises(BadInput, match="search finds the IRI"):
+        call("kg.describe", iri="Knut Hamsun")
+
+
 def test_a_true_negative_gets_no_hint(library):
     assert query("SELECT * { ?b ex:author ex:soren OPTIONAL { ?b ex:isbn ?i } }") == {"rows": []}
     assert query('SELECT * { ?p a/owl:sameAs* ex:Person ; ex:city "Atlantis" }') == {"rows": []}
