@@ -1,12 +1,13 @@
 """Which of the resources that a run saw its answer rests on."""
 
+import json
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from kgagent.errors import BadInput
+from kgagent.errors import BadInput, KGAgentError
 from kgagent.history.records import Invocation, RunRecord, Step
 from kgagent.tools.facts import Facts, facts_of, local_name
 from kgagent.tools.prefixes import Prefixes
@@ -18,6 +19,7 @@ log = logging.getLogger("kgagent")
 _MOST_SEEN = 2_000
 _MOST_CHARACTERS = 100_000
 _SECONDS = 3
+_READING = ("kg.search", "kg.describe", "kg.query")
 _LONGEST_NAME = 20  # words
 _SHORTEST_VALUE = 6  # characters; a shorter one, such as a country code, names nothing
 _IRI = re.compile(r"""<[^<>\s"]++>|(?<![\w-])[\w-]*+:[^\s<>"`\\|{}\[\]]++""")
@@ -40,10 +42,23 @@ def cited(view: GraphView, run: RunRecord, steps: Iterable[Step]) -> tuple[str, 
         for readings in _iris_in(answer, source.names):
             named.update([iri for iri in readings if iri in seen][:1])
         facts = facts_of(source, [iri for iri in seen if not iri.startswith("_:")][:_MOST_SEEN])
+        for endpoint, iris in _used_remotely(calls).items():
+            with suppress(KGAgentError):
+                far = facts_of(view.source(_SECONDS, endpoint), iris[:_MOST_SEEN])
+                facts |= {iri: one for iri, one in far.items() if one.texts}
         named |= _named_in(_IRI.sub(" ", answer), facts)
     except Exception:  # the answer matters more than its citations
         log.warning("The citations of <%s> are incomplete.", run.iri, exc_info=True)
     return tuple(iri for iri in seen if iri in named)
+
+
+def _used_remotely(calls: list[Invocation]) -> dict[str, list[str]]:
+    """By the endpoint that has their labels."""
+    used: dict[str, list[str]] = defaultdict(list)
+    for step in calls:
+        if step.call.name in _READING and (endpoint := json.loads(step.call.arguments).get("endpoint")):
+            used[endpoint] += step.used
+    return used
 
 
 def _iris_in(text: str, names: Prefixes) -> Iterator[list[str]]:

@@ -1,9 +1,10 @@
 """Remote SPARQL endpoints that the settings name. No message holds a URL, which may carry credentials."""
 
 import re
+import string
 import time
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
@@ -145,16 +146,22 @@ def parse_endpoints(settings: Iterable[str]) -> dict[str, Endpoint]:
 def lookup(source: Source, wanted: Lookup) -> Candidates:
     """SPARQL has no text index: exact labels come first, as any endpoint finds those quickly."""
     if wanted.looseness:
-        name = name_of(wanted.text)
-        starts = name.stems if wanted.looseness == 1 else [word[:3] for word in name.stems]
-        tests = " && ".join(
-            f"CONTAINS(LCASE(STR(?o)), {ox.Literal(one.removesuffix('i'))})" for one in starts
-        )
+        tests = " && ".join(_word_tests(wanted.text, None if wanted.looseness == 1 else 3))
         pattern = f"VALUES ?p {{ {_NAMING} }} ?s ?p ?o FILTER({tests})"
     else:
-        text = wanted.text.strip()
-        spellings = sorted({text, text.lower(), text.title(), text.capitalize()})
+        words = wanted.text.split()  # the first or the last may be its class: "the Data Services department"
+        texts = {" ".join(some) for some in (words, words[1:], words[:-1]) if some}
+        spellings = {form for text in texts for form in (text, text.lower(), text.title(), text.capitalize())}
         labels = [ox.Literal(one, language=language) for one in spellings for language in (None, "en")]
-        pattern = union([f"?s ?p {label}" for label in labels])
+        pattern = union(sorted(f"?s ?p {label}" for label in labels))
     rows = source.select(f"SELECT DISTINCT ?s {{ {pattern} FILTER isIRI(?s) }} LIMIT {wanted.limit * 4}")
     return Candidates([row[0].value for row in rows])
+
+
+def _word_tests(text: str, letters: int | None) -> Iterator[str]:
+    """That `?o` holds the start of each stem or, since a stem has no accents, the word as it was typed."""
+    typed = (word.strip(string.punctuation).lower() for word in text.split() if not word.isascii())
+    accented = {stem: word for word in typed for stem in name_of(word).stems}
+    for stem in name_of(text).stems:
+        forms = filter(None, [stem[:letters].removesuffix("i") or stem, accented.get(stem)])
+        yield f"({' || '.join(f'CONTAINS(LCASE(STR(?o)), {ox.Literal(one)})' for one in forms)})"

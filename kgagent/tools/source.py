@@ -1,5 +1,6 @@
 """Something that the reading tools can read: a run's graphs, a remote endpoint or earlier runs."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,11 @@ from kgagent.store.base import Answer, Query
 from kgagent.terms import Term
 from kgagent.tools.prefixes import Prefixes
 from kgagent.vocabulary import XSD
+
+TEXT_TYPES = tuple(
+    XSD + name for name in ("string", "normalizedString", "token", "Name", "NCName", "NMTOKEN")
+)
+LONG_NUMBER = "[0-9]{5,}"
 
 _SHORTEST_QUERY_S = 1  # a time-out costs the store a restart, so no query is set up for one
 _BARE = frozenset(XSD + name for name in ("integer", "decimal", "boolean"))
@@ -81,7 +87,8 @@ class Source:
         text = str(ox.Literal(shortened(term.value, length)))
         if term.language:
             return f"{text}@{term.language}"
-        return text if is_text(term) else f"{text}^^{self.names.compact(term.datatype.value)}"
+        datatype = term.datatype.value
+        return text if datatype == XSD + "string" else f"{text}^^{self.names.compact(datatype)}"
 
 
 def read(answer: Answer, max_rows: int | None) -> Table | bool:
@@ -105,7 +112,12 @@ def union(patterns: Sequence[str]) -> str:
 
 
 def is_text(term: Term | None) -> bool:
-    return isinstance(term, ox.Literal) and bool(term.language or term.datatype.value == XSD + "string")
+    """Whether a resource could be looked for by it. A long whole number is often an ID."""
+    if not isinstance(term, ox.Literal):
+        return False
+    if term.datatype.value == XSD + "integer":
+        return bool(re.fullmatch(LONG_NUMBER, term.value))
+    return bool(term.language) or term.datatype.value in TEXT_TYPES
 
 
 def shortened(text: str, length: int) -> str:

@@ -9,9 +9,11 @@ import pyoxigraph as ox
 import pytest
 
 import kgagent
+from kgagent.agent.planners import react
 from kgagent.errors import BadInput, CapabilityError, Refused, TimedOut
+from kgagent.llm import LLMClient
 from kgagent.tools import remote
-from tests.support.reading import EX, LIBRARY, call, found
+from tests.support.reading import EX, LIBRARY, asks, call, found
 
 
 class Endpoint(BaseHTTPRequestHandler):
@@ -75,6 +77,14 @@ def test_an_endpoint_is_read_through_the_same_tools(server):
         with pytest.raises(BadInput, match="one of: far"):
             call("kg.schema", endpoint=f"http://{server.host}/sparql")
     assert {login for _, login in server.seen} == {"Basic " + b64encode(b"ann:hunter2").decode()}
+
+
+def test_remote_names_are_found_as_they_are_written_and_are_cited(server):
+    with opened(server) as kg:
+        for text, name in (("Søren", "soren"), ("Müller,", "soren"), ("Sult paperback", "b2")):
+            assert found(text, endpoint="far") == [f"<{EX}{name}>"]
+        llm = LLMClient.mock([asks("kg.describe", iri=f"{EX}b2", endpoint="far"), "Knut Hamsun wrote it."])
+        assert kg.run(react.run("Who?", llm=llm).iri).cites == (EX + "knut",)
 
 
 def test_credentials_are_never_recorded_even_if_the_endpoint_repeats_them(server):

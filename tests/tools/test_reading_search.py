@@ -56,6 +56,13 @@ def test_the_best_hit_is_the_resource_meant_however_its_name_is_written(kg):
     }
 
 
+def test_typed_names_and_numeric_ids_are_found_and_marks_break_a_tie(kg):
+    kg.update("""INSERT DATA { <urn:a> rdfs:label "Acme"^^xsd:token . <urn:b> <urn:sku> 123456 .
+        <urn:c> rdfs:label "C++" . <urn:d> rdfs:label "C#" ; a <urn:ProgrammingLanguage> }""")
+    assert [found(text)[0] for text in ("acme", "123456", "c#")] == ["<urn:a>", "<urn:b>", "<urn:d>"]
+    assert found("C", type="language") == ["<urn:d>"]
+
+
 def test_a_class_finds_its_one_member_among_many_namesakes(kg):
     kg.load(data=LIBRARY + "".join(f'ex:n{n} rdfs:label "Sult" .' for n in range(300)))
     kg.update(f'INSERT DATA {{ <{EX}b3> a <{EX}Novel> ; rdfs:label "Sult and Other Stories" }}')

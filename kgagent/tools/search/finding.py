@@ -25,6 +25,7 @@ _NEAR = 3
 @dataclass
 class Search:
     source: Source
+    text: str  # as it was typed, which is how a remote endpoint must be asked
     query: Name
     type: str | None
     hits: list[Hit] = field(default_factory=list)
@@ -36,7 +37,7 @@ class Search:
     def gather(self, looseness: int, wanted: int) -> None:
         for limit in _CANDIDATES:
             wait_s = 0 if self.is_behind else self.source.seconds_left * _WAITING_SHARE
-            lookup = Lookup(self.query.text, looseness, limit, self._members, wait_s)
+            lookup = Lookup(self.text, looseness, limit, self._members, wait_s)
             found = self.source.lookup(self.source, lookup)
             self.is_behind |= found.is_behind
             fresh = [iri for iri in dict.fromkeys(found.iris) if iri not in self._seen]
@@ -83,7 +84,7 @@ def search(source: Source, text: str, type: str | None = None, limit: int = 8) -
         raise BadInput(f"Search for one name at a time, of up to {MAX_WORDS} words.")
     if not query.words:
         raise BadInput("The text has no letters or digits; give a name, or part of one.")
-    state = Search(source, query, type)
+    state = Search(source, text, query, type)
     state.gather(0, limit)
     # Whole words often lead to a name whose other words are only alike, and then it needs no looser lookup.
     if not state.has_match(_ALIKE) or (len(state.hits) < limit and not source.is_remote):  # there, a scan

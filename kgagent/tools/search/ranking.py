@@ -55,7 +55,8 @@ def rank(query: Name, iri: str, facts: Facts, class_names: Iterable[str]) -> Hit
     best = {at: max(match.qualities[at] * weight for match, weight in weighted) for at in weights}
     coverage = sum(best[at] * weights[at] for at in weights) / sum(weights.values())
     is_in_order = not _name(label).joins.keys().isdisjoint(query.joins) or _name(label).words == query.words
-    score = coverage * (0.7 + 0.22 * precision + 0.06 * main.share + 0.02 * is_in_order)
+    is_verbatim = _name(label).text.casefold() == query.text.casefold()  # C#, C++ and C have the same words
+    score = coverage * (0.69 + 0.22 * precision + 0.06 * main.share + 0.02 * is_in_order + 0.01 * is_verbatim)
     weakest = min(max(match.qualities[at] for match, _ in weighted) for at in weights)
     named_by = frozenset(at for at in weights if main.qualities[at] and main.share >= _INITIALS)
     return Hit(iri, facts, score, weakest, named_by, _telling_value(query, facts, main))

@@ -16,13 +16,13 @@ from kgagent.store.base import Change, Query, Store, View
 from kgagent.tools.changes import predicates_of
 from kgagent.tools.facts import MAX_NAME_CHARACTERS, TYPE, local_name, naming_rank
 from kgagent.tools.search.documents import SCHEMA, among, digest, document
-from kgagent.tools.source import values
+from kgagent.tools.source import LONG_NUMBER, TEXT_TYPES, values
 from kgagent.vocabulary import TRAILS
 
 _SCAN_S = 3_600
 _SINGLE_CHECKS = 10_000  # past this many mentions, listing them all is quicker than asking for each
 _MENTION = "m"
-_TEXT = re.compile(r'"(.*)"(?:@[\w-]+)?')
+_TEXT = re.compile(rf'"(.*)"(?:@[\w-]+|\^\^<(?:{"|".join(TEXT_TYPES)})>)?|({LONG_NUMBER})')
 _ESCAPE = re.compile(r"\\(?:u....|.)")
 
 #: A quad's terms as SPARQL writes them, with "" for the default graph.
@@ -77,7 +77,10 @@ class Sync:
         if subject[0] != "<" or subject[1] == "<" or _is_control(row) or not (text := _TEXT.fullmatch(value)):
             return
         key = _family(predicate) + digest("\t".join(row), 8)
-        if key not in self._held and len(plain := _ESCAPE.sub(" ", text[1])) <= MAX_NAME_CHARACTERS:
+        if (
+            key not in self._held
+            and len(plain := _ESCAPE.sub(" ", text[2] or text[1])) <= MAX_NAME_CHARACTERS
+        ):
             is_name = naming_rank(predicate[1:-1]) is not None
             made = document(key, subject[1:-1], graph_term(graph), plain, is_name=is_name)
             made.add_text("key", "text")
