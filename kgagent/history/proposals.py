@@ -53,10 +53,10 @@ def answers(store: Store, named: Collection[str] | None) -> dict[str, bool]:
     else:
         names, rows = "?status ?proposal", [[one, ox.NamedNode(iri)] for one in statuses for iri in named]
     own = select_each(store, "?proposal ?status ?yes", pattern, names, rows)
-    given = [(from_term(iri), from_term(status), _is_yes(value)) for iri, status, value in own]
+    given = [(from_term(iri), from_term(status), _yes_or_no(value)) for iri, status, value in own]
     found: dict[str, bool] = {}
     for iri, status, is_yes in (*given, *_through_runs(store, named)):
-        if status == term(PROPOSED) or not is_yes or named:
+        if is_yes is not None and (status == term(PROPOSED) or not is_yes or named):
             found[iri] = found.get(iri, True) and is_yes
     return found
 
@@ -70,11 +70,12 @@ def _through_runs(store: Store, named: Collection[str] | None) -> Iterator[tuple
         names, rows = "?approved ?run", [[approved, ox.NamedNode(iri)] for iri in named]
     said = select_each(store, "?run ?yes", pattern, names, rows)
     for is_yes in (True, False):
-        runs = with_children(store, (run.value for run, value in said if _is_yes(value) is is_yes))
+        runs = with_children(store, (run.value for run, value in said if _yes_or_no(value) is is_yes))
         for status in map(term, OPEN):
             made = f"?to trails:inRun ?from LATERAL {{ ?to trails:reviewStatus <{status}> }}"
             yield from ((iri, status, is_yes) for _, iri in follow(store, made, runs))
 
 
-def _is_yes(value: Any) -> bool:
-    return str(from_term(value)).lower() in ("true", "1")
+def _yes_or_no(value: Any) -> bool | None:
+    """A no is final, so any other value, such as "yes", is no answer."""
+    return {"true": True, "1": True, "false": False, "0": False}.get(str(from_term(value)).lower())

@@ -73,6 +73,13 @@ def test_updates_accept_and_reject_in_their_authors_name(kg):
     ]
 
 
+def test_a_value_that_is_neither_true_nor_false_decides_nothing(kg):
+    proposing = propose(add(LINK))
+    kg.update(answer('"yes"'))
+    kg.update(f'INSERT DATA {{ <{proposing}> trails:approved "yes" }}')
+    assert [row["status"] for row in listing(kg)] == ["Proposed"]
+
+
 def test_of_two_proposals_that_clash_one_is_refused_with_the_reason(kg):
     propose(add(LINK))
     propose(add("ex:bolt ex:city ex:Bergen . ex:cog ex:staff 3"))
