@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from kgagent.cli import terminal
 from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, opened
+from kgagent.errors import BadInput
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -118,6 +119,8 @@ def export(
     from kgagent.runtime.export import FORMATS, rdf_format
     from kgagent.store.base import Answer
 
+    if batch == "":  # as from an unset variable; it must not stand for the whole dataset
+        raise BadInput("--batch is empty; name a batch, or leave it out to export all of your graphs.")
     suffix = output.suffix[1:].lower() if output else ""
     format = format or (suffix if suffix in FORMATS else "trig")
     with opened(settings) as kg:

@@ -66,7 +66,7 @@ def run(
     target_graph: Annotated[
         str | None, Option(metavar="IRI", help='The graph that it may change, or "default".')
     ] = None,
-    review: Annotated[bool, Option("--review", help="Make its changes wait for approval.")] = False,
+    review: Annotated[bool, Option("--review", help="Have it propose changes, not make them.")] = False,
     max_steps: MaxSteps = None,
     max_tokens: MaxTokens = None,
     max_cost_usd: MaxCost = None,
@@ -86,15 +86,17 @@ def run(
         name: value for name, value in {**options, "review": review or None}.items() if value is not None
     }
     whole: dict[str, Any] = {"max_cost_usd": batch_max_cost_usd, "max_tokens": batch_max_tokens}
+    if text is not None and review and target_graph is None:
+        raise BadInput("With no --target-graph a goal proposes nothing; add it, or leave out --review.")
     if text is not None and for_each is not None:
         query = data.sparql_text(for_each, "check the path.")
         if dry_run:
             with opened(settings) as kg:
-                batches.show_drafts(kg, query, text, batch, shared)
+                batches.show_drafts(kg, query, text, batch, _expanded(kg, shared))
             return 0
         with _taking_goals(settings, given, shared) as (kg, run_here):
             limits = {f"batch_{name}": limit for name, limit in whole.items()}
-            made = kg.for_each(query, text, batch=batch, **limits, **shared)
+            made = kg.for_each(query, text, batch=batch, **limits, **_expanded(kg, shared))
             return batches.see_through(kg, made, run_here=run_here)
     if text is None and (batch is None or for_each is not None):
         raise BadInput("Give the goal's text, or --batch alone to go on with a batch.")
@@ -102,7 +104,8 @@ def run(
         raise BadInput("--dry-run and the limits for a whole batch go with --for-each; add a query.")
     if text is not None:
         with _taking_goals(settings, given, shared, create=True) as (kg, run_here):
-            return goals.see_through(kg, kg.submit(text, batch=batch, **shared), run_here=run_here)
+            goal = kg.submit(text, batch=batch, **_expanded(kg, shared))
+            return goals.see_through(kg, goal, run_here=run_here)
     if shared:
         raise BadInput("The batch's goals exist already, so leave out the flags for new goals.")
     with _taking_goals(settings, given, None) as (kg, run_here):
@@ -111,6 +114,22 @@ def run(
             raise ModelUnavailable(_NO_MODEL)
         found.limit(**whole)
         return batches.see_through(kg, found, run_here=run_here)
+
+
+def _expanded(kg: "KnowledgeGraph", options: dict[str, Any]) -> dict[str, Any]:
+    """With the data's prefixes written out: `ex:a` is also a valid IRI, but not the one that was meant."""
+    view = kg.workspace.view()
+
+    def full(name: str) -> str:
+        prefix, colon, _ = name.partition(":")
+        return view.expand(name) if colon and (prefix in view.prefixes or name[0] == "<") else name
+
+    many = {name: list(map(full, options[name])) for name in ("about", "source_graphs") if name in options}
+    return (
+        options
+        | many
+        | ({"target_graph": full(options["target_graph"])} if "target_graph" in options else {})
+    )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from kgagent.agent.result import totals
+from kgagent.errors import BadInput
 from kgagent.history import listing, runs
 from kgagent.history.journal import steps_of
 from kgagent.history.queries import named_queries
@@ -32,6 +33,8 @@ class Contact:
 
 
 def audit(store: Store, resource: str, since: datetime | timedelta | None) -> list[Contact]:
+    if not isinstance(since, datetime | timedelta | None):
+        raise BadInput(f"since takes a datetime or a timedelta, such as timedelta(days=7), not {since!r}.")
     start = now() - since if isinstance(since, timedelta) else since
     window = {"since": start.astimezone().isoformat()} if start else {}
     _, rows = solutions(store.query(named_queries()["audit"].query(resource=resource, **window)))

@@ -9,7 +9,7 @@ import pytest
 import kgagent
 from kgagent import capability
 from kgagent.cli.batches import describe
-from kgagent.errors import TimedOut
+from kgagent.errors import BadInput, TimedOut
 from kgagent.history.listing import Progress
 from kgagent.history.records import Status
 from kgagent.llm import LLMClient, Reply
@@ -45,6 +45,16 @@ def test_for_each_makes_one_write_and_runs_only_its_own_goals(cli, kg, model):
     assert "already has goals" in cli(*line, *model.flags, status=1).err
 
 
+def test_a_goals_resources_and_graphs_take_the_datas_prefixes(cli, kg, model):
+    kg.load(data="@prefix ex: <urn:ex:> .")
+    flags = "--about", "ex:a", "--source-graph", "default", "--target-graph", "<urn:ex:out>"
+    cli("run", "Check.", "--batch", BATCH, *flags, *model.flags)
+    (run,) = kg.batch(BATCH).runs()
+    assert (run.task.about, run.task.target_graph) == (("urn:ex:a",), "urn:ex:out")
+    with pytest.raises(BadInput, match="timedelta"):
+        kg.audit("ex:a", since="7d")
+
+
 def test_a_wrong_command_changes_nothing(cli, kg, model):
     kg.submit("Later", batch=BATCH)
     before = kg.store.last_change().number
@@ -56,6 +66,7 @@ def test_a_wrong_command_changes_nothing(cli, kg, model):
         (("--for-each", EACH, "--batch", BATCH), "Give the goal's text"),
         (("Check.", "--dry-run"), "go with --for-each"),
         (("--batch", BATCH, "--review"), "exist already"),
+        (("--for-each", EACH, "Check.", "--review"), "With no --target-graph"),
         (("--batch", "urn:batch:typo"), "No run is in the batch"),
     ):
         assert message in cli("run", *arguments, *model.flags, status=1).err
@@ -63,6 +74,7 @@ def test_a_wrong_command_changes_nothing(cli, kg, model):
         (("run", "--batch", BATCH), "No model is set"),
         (("cancel",), "Either name"),
         (("cancel", "--batch", ""), "not a full IRI"),
+        (("export", "--batch", ""), "--batch is empty"),
         (("cancel", "--status", ""), "There is no status"),
         (("retry", "--status", "queued"), "has not ended"),
         (("audit", "urn:ex:a", "--since", "soon"), "not an age"),
