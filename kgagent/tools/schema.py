@@ -49,7 +49,7 @@ class Summaries:
             if not kept or not self._still_holds(source, kept, latest):
                 kept = _Kept(summarise(source, type), latest, time.monotonic())
             if len(self._kept) >= _KEPT and key not in self._kept:
-                self.clear()
+                self._kept.clear()
             self._kept[key] = replace(kept, change=latest)
             return kept.text
 

@@ -170,6 +170,11 @@ def test_the_schema_leaves_out_goals_and_is_kept_until_the_data_changes(library,
     assert "<urn:more> (1)" in call("kg.schema")
 
 
+def test_more_schemas_than_are_kept(library, monkeypatch):
+    monkeypatch.setattr(schema, "_KEPT", 1)
+    assert call("kg.schema", type="ex:Book") != call("kg.schema", type="ex:Person")
+
+
 def test_describe_shows_both_directions_caps_a_hub_and_hides_goals(library):
     library.load(data="".join(f"<urn:fan{n}> <urn:likes> <{EX}knut> ." for n in range(1000)))
     library.update(
