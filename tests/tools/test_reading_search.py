@@ -61,6 +61,8 @@ def test_typed_names_and_numeric_ids_are_found_and_marks_break_a_tie(kg):
         <urn:c> rdfs:label "C++" . <urn:d> rdfs:label "C#" ; a <urn:ProgrammingLanguage> }""")
     assert [found(text)[0] for text in ("acme", "123456", "c#")] == ["<urn:a>", "<urn:b>", "<urn:d>"]
     assert found("C", type="language") == ["<urn:d>"]
+    kg.update('INSERT DATA { <urn:e> <urn:sku> "K367-1320550" }')
+    assert found("K3671320550") == ["<urn:e>"]
 
 
 def test_a_class_finds_its_one_member_among_many_namesakes(kg):

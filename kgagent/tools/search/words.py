@@ -18,6 +18,7 @@ _RUN = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{1,60}}")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
 _OF_A_PLACE = re.compile("([a-z]{3,}?)(?:ish|ese|i?an)")
+_STARTS_A_CODE = re.compile(r"[^\W\d]{1,3}\d*")
 _ACRONYM = re.compile(r"\b([A-Z]{2,6})s?\b")
 
 
@@ -70,7 +71,7 @@ def name_of(text: str) -> Name:
         parts = _parts(run)
         if len(parts) > 1:
             compounds.append("".join(parts))
-        elif words and run.isdigit() and len(words[-1]) <= 3 and words[-1].isalpha():
+        elif words and run.isdigit() and _STARTS_A_CODE.fullmatch(words[-1]):
             compounds.append(words[-1] + parts[0])
         words += parts
     return Name(text, tuple(words), tuple(compounds))
