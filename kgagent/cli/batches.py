@@ -64,12 +64,21 @@ def see_through(kg: "KnowledgeGraph", batch: "Batch", *, run_here: bool) -> int:
         terminal.note(f"To go on: {go_on_line(kg.settings, batch.iri, run_here=run_here)}")
         terminal.note(f"To cancel: {wording.command_line(kg.settings, 'cancel', '--batch', batch.iri)}")
         raise
+    _show_a_failure(kg, batch.iri)
     return _report(kg.settings, batch.iri, progress)
 
 
 def go_on_line(settings: Settings, batch: str, *, run_here: bool) -> str:
     flags = "  (with the model's flags, and any --capabilities)" if run_here else ""
     return wording.command_line(settings, "run", "--batch", batch) + flags
+
+
+def _show_a_failure(kg: "KnowledgeGraph", batch: str) -> None:
+    """A slip in the command fails every goal in the same way, and a retry would not help."""
+    from kgagent.history.listing import current_runs, short_id
+
+    for run in current_runs(kg.store, batch, Status.FAILED)[:1]:
+        terminal.note(f"The run {short_id(run)} failed: {terminal.brief(kg.run(run).error or '', 500)}")
 
 
 def _report(settings: Settings, batch: str, progress: "Progress") -> int:

@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from kgagent.cli import terminal
 from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, opened
-from kgagent.errors import BadInput
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def undo(
 ) -> None:
     """Take back what runs and their children changed."""
     with opened(settings) as kg:
-        done = kg.undo(runs or (), batch=batch, status=status, dry_run=dry_run)
+        done = kg.undo(runs or (), batch=_iri(batch), status=status, dry_run=dry_run)
         lists = {
             "removed": _rows(kg, done.removed),
             "restored": _rows(kg, done.restored),
@@ -79,7 +78,7 @@ def accept(
 ) -> int:
     """Apply proposed changes that still fit the graph and its shapes."""
     with opened(settings) as kg:
-        done = kg.accept(names or (), batch=batch, dry_run=dry_run)
+        done = kg.accept(names or (), batch=_iri(batch), dry_run=dry_run)
         lists = {"accepted": _proposals(kg, done.accepted), "refused": _proposals(kg, done.refused)}
     summary = f"{terminal.count(len(done.accepted), 'proposal')}; {len(done.refused):,} refused."
     _report(lists, f"{'Would accept' if dry_run else 'Accepted'} {summary}", as_json)
@@ -97,7 +96,7 @@ def reject(
 ) -> None:
     """Turn down proposed changes."""
     with opened(settings) as kg:
-        done = kg.reject(names or (), batch=batch, reason=reason, dry_run=dry_run)
+        done = kg.reject(names or (), batch=_iri(batch), reason=reason, dry_run=dry_run)
         lists = {"rejected": _proposals(kg, done.rejected)}
     verb = "Would reject" if dry_run else "Rejected"
     _report(lists, f"{verb} {terminal.count(len(done.rejected), 'proposal')}.", as_json)
@@ -119,12 +118,10 @@ def export(
     from kgagent.runtime.export import FORMATS, rdf_format
     from kgagent.store.base import Answer
 
-    if batch == "":  # as from an unset variable; it must not stand for the whole dataset
-        raise BadInput("--batch is empty; name a batch, or leave it out to export all of your graphs.")
     suffix = output.suffix[1:].lower() if output else ""
     format = format or (suffix if suffix in FORMATS else "trig")
     with opened(settings) as kg:
-        chunks = kg.export_chunks(run or None, batch, format, history)
+        chunks = kg.export_chunks(run or None, _iri(batch), format, history)
         if output is None:
             return stream(Answer("graph", rdf_format(format).media_type, chunks))
         partial = output.with_name(f"{output.name}.partial")  # a failure must not cost an earlier export
@@ -135,6 +132,13 @@ def export(
         finally:
             partial.unlink(missing_ok=True)
     return None
+
+
+def _iri(batch: str | None) -> str | None:
+    """An empty name, as from an unset variable, is refused; an export would take it for the whole dataset."""
+    from kgagent.runtime.batches import batch_iri
+
+    return None if batch is None else batch_iri(batch)
 
 
 def _rows(kg: "KnowledgeGraph", quads: Sequence[Any]) -> list[dict[str, Any]]:

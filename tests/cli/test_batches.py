@@ -55,6 +55,12 @@ def test_a_goals_resources_and_graphs_take_the_datas_prefixes(cli, kg, model):
         kg.audit("ex:a", since="7d")
 
 
+def test_a_batch_that_fails_says_why_and_can_be_named_as_a_query_shows_it(cli, kg, model):
+    line = "run", "--for-each", EACH, "Check {name}.", "--batch", BATCH, "--tool", "kg.serach"
+    assert re.search(r"failed: .*kg\.serach", cli(*line, *model.flags, status=1).err)
+    assert "nothing to undo" in cli("undo", "--batch", f"<{BATCH}>").out
+
+
 def test_a_wrong_command_changes_nothing(cli, kg, model):
     kg.submit("Later", batch=BATCH)
     before = kg.store.last_change().number
@@ -74,7 +80,7 @@ def test_a_wrong_command_changes_nothing(cli, kg, model):
         (("run", "--batch", BATCH), "No model is set"),
         (("cancel",), "Either name"),
         (("cancel", "--batch", ""), "not a full IRI"),
-        (("export", "--batch", ""), "--batch is empty"),
+        (("export", "--batch", ""), "not a full IRI"),
         (("cancel", "--status", ""), "There is no status"),
         (("retry", "--status", "queued"), "has not ended"),
         (("audit", "urn:ex:a", "--since", "soon"), "not an age"),
