@@ -106,6 +106,16 @@ def test_a_proposal_that_the_data_has_outrun_is_refused(kg, step, meanwhile, rea
     assert reason in refused.reason and quads(kg) == before
 
 
+def test_a_refused_proposal_is_tried_again_when_an_update_names_it(kg):
+    proposing = propose(add(LINK))
+    clash = f"PREFIX ex: <{EX}> %s DATA {{ GRAPH <{DATA}> {{ ex:bolt ex:city ex:Bergen }} }}"
+    kg.update(clash % "INSERT")
+    (refused,) = kg.accept(proposing).refused
+    kg.update(clash % "DELETE")
+    kg.update(f"INSERT DATA {{ <{refused.iri}> trails:approved true }}")
+    assert holds(kg, LINK)
+
+
 def test_a_proposal_about_what_has_since_become_a_shape_is_refused(kg):
     proposing = propose(add('ex:cog ex:note "x"'))
     load(kg, "ex:cog a sh:NodeShape .")
