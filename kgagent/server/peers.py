@@ -16,7 +16,6 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from flask import Request, Response
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from werkzeug.exceptions import Conflict, UnsupportedMediaType
 
 from kgagent.errors import BadInput, KGAgentError, Refused, StoreUnavailable, Superseded, TooLarge
@@ -26,7 +25,7 @@ from kgagent.server.access import Caller
 from kgagent.server.outgoing import answer_response
 from kgagent.server.uploads import saved
 from kgagent.store.base import Answer, Change, Commit, GraphName, Load, Query, Until, Update, View
-from kgagent.store.remote import messages
+from kgagent.store.process import messages
 from kgagent.vocabulary import LOCAL_PRINCIPAL
 
 W = TypeVar("W", Update, Load, Commit)
@@ -230,12 +229,14 @@ def _check(value: Any, shape: Any) -> Any:
                 _check(part, field.type)
         return value
     try:
-        _adapter(shape).validate_python(value, strict=True)
-    except ValidationError:
+        _validator(shape)(value, strict=True)
+    except ValueError:
         raise BadInput(_MALFORMED) from None
     return value
 
 
 @cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape, config=ConfigDict(arbitrary_types_allowed=True))
+def _validator(shape: Any) -> Callable[..., Any]:
+    from pydantic import ConfigDict, TypeAdapter  # most servers have no peer, and start sooner without it
+
+    return TypeAdapter(shape, config=ConfigDict(arbitrary_types_allowed=True)).validate_python

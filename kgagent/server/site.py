@@ -24,7 +24,7 @@ from kgagent.server.outgoing import empty_response, error_response, rdf_response
 from kgagent.server.peers import Peers
 from kgagent.server.sparql import sparql
 from kgagent.store.base import View
-from kgagent.store.remote import messages
+from kgagent.store.process import messages
 
 _READ = ("GET", "HEAD")
 _METHODS = (*_READ, "POST", "PUT", "DELETE", "PATCH", "OPTIONS")

@@ -12,7 +12,8 @@ from kgagent.agent.planners import react
 from kgagent.errors import BadInput, Refused, StoreUnavailable
 from kgagent.llm import LLMClient
 from kgagent.store.base import Commit, Load, Update, View
-from kgagent.store.remote import RemoteStore, messages
+from kgagent.store.process import messages
+from kgagent.store.remote import RemoteStore
 from kgagent.terms import principal_iri
 from tests.support.server import Server, eventually
 from tests.support.stores import H, iri, rows

@@ -9,7 +9,7 @@ import pytest
 import kgagent
 from kgagent.server import KGAgent, access
 from kgagent.server.tokens import create_token
-from kgagent.store.remote import messages
+from kgagent.store.process import messages
 
 ASK = "/kg/sparql?query=ASK{}"
 GOAL = {"update": 'INSERT DATA { <urn:goal> a trails:Goal ; trails:goalText "Hello" }'}

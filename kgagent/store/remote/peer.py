@@ -12,8 +12,8 @@ import httpx
 
 from kgagent.errors import BadInput, KGAgentError, NotFound, Refused, StoreUnavailable, TimedOut, TooLarge
 from kgagent.store.base import Answer, Change, Commit, GraphName, Load, Options, Progress, Query, Update, View
+from kgagent.store.process import messages
 from kgagent.store.process.watchers import Watchers
-from kgagent.store.remote import messages
 from kgagent.store.remote.link import Down, Link
 
 _ERRORS = {400: BadInput, 403: Refused, 404: NotFound, 413: TooLarge, 504: TimedOut}

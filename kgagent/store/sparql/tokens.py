@@ -6,6 +6,7 @@ never a keyword that the guards did not see.
 """
 
 import re
+import string
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -13,9 +14,16 @@ from enum import Enum, auto
 from kgagent.errors import TooLarge
 from kgagent.store import limits
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_NAME = rf"{_LETTER}0-9\-"
-_LOCAL = rf"[{_NAME}:%]++|\\[_~.\-!$&'()*+,;=/?#@%]"
+
+def _letter_or(others: str = "") -> str:
+    """Anything past ASCII is a letter. The class is negated, since a wide range is slow to compile."""
+    allowed = f"{string.ascii_letters}_{others}"
+    return "[^" + "".join(f"\\x{code:02x}" for code in range(128) if chr(code) not in allowed) + "]"
+
+
+_LETTER, _ALPHANUMERIC = _letter_or(), _letter_or(string.digits)
+_NAME, _PREFIX = _letter_or(string.digits + "-"), _letter_or(string.digits + "-.")
+_LOCAL = rf"{_letter_or(string.digits + '-:%')}++|\\[_~.\-!$&'()*+,;=/?#@%]"
 _HEX = "[0-9A-Fa-f]"
 _ESCAPE = rf"""\\(?:[tbnrf"'\\]|(?:u|U0000)(?![dD][89a-fA-F]){_HEX}{{4}}|U00(?:0[1-9a-fA-F]|10){_HEX}{{4}})"""
 _STRING = "|".join(
@@ -26,10 +34,10 @@ _TOKEN = re.compile(
     rf"""(?:[ \t\r\n]++|\#[^\r\n]*+)*+(?:
       (?P<iri><[^<>"{{}}|^`\x00-\x20]*+>)
     | (?P<string>{_STRING})
-    | (?P<variable>[?$][{_LETTER}0-9]++)
-    | (?P<blank>_:[{_NAME}]++(?:\.++[{_NAME}]++)*+)
-    | (?P<name>(?:[{_LETTER}][{_NAME}.]{{0,255}}+(?<!\.))?:(?:(?!-)(?:{_LOCAL})(?:\.*+(?:{_LOCAL}))*+)?)
-    | (?P<word>[{_LETTER}][{_LETTER}0-9]{{0,63}})
+    | (?P<variable>[?$]{_ALPHANUMERIC}++)
+    | (?P<blank>_:{_NAME}++(?:\.++{_NAME}++)*+)
+    | (?P<name>(?:{_LETTER}{_PREFIX}{{0,255}}+(?<!\.))?:(?:(?!-)(?:{_LOCAL})(?:\.*+(?:{_LOCAL}))*+)?)
+    | (?P<word>{_LETTER}{_ALPHANUMERIC}{{0,63}})
     | (?P<number>(?:[0-9]++\.?[0-9]*+|\.[0-9]++)[eE][+-]?[0-9]++|[0-9]*+\.[0-9]++|[0-9]++)
     | (?P<language>@[A-Za-z]++(?:--?[A-Za-z0-9]++)*+)
     | (?P<mark><<\(|\)>>|<<|>>|<=|\{{\||\|\}}|\|\||&&|\^\^|!=|.)
