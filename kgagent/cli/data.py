@@ -91,13 +91,13 @@ def query(
     if source is None:
         return terminal.say_json(list(map(asdict, named.values()))) if format == "json" else _list_named()
     values = _values(params)
-    if source in named:
-        asked = named[source].query(**values)
-    else:
+    if source not in named:
         near = difflib.get_close_matches(source[:100], named, n=1)
         advice = f"did you mean {near[0]}?" if near else "`kgagent query` lists the named queries."
         asked = Query(sparql_text(source, advice), bindings=_terms(values))
     with opened(settings) as kg:
+        if source in named:
+            asked = named[source].expanding(kg.workspace.knowledge.names.expand, values)
         return results.show(kg.store, asked, format and format.lower())
 
 

@@ -23,6 +23,10 @@ def runs(
     settings: Settings,
     batch: Batch = None,
     status: Annotated[str | None, Option(help=f"Only those that are {', '.join(Status)}.")] = None,
+    text: Annotated[str | None, Option(help="Only those with this in the goal, answer or error.")] = None,
+    agent: Annotated[str | None, Option(help="Only those of this agent or planner.")] = None,
+    user: Annotated[str | None, Option(help="Only those of this principal.")] = None,
+    session: Annotated[str | None, Option(metavar="IRI", help="Only those of this session.")] = None,
     limit: Annotated[int, Option("--limit", "-n", min=1, max=100_000, help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
@@ -31,17 +35,21 @@ def runs(
     A run's tokens, cost and triples take in those of the runs that it delegated to, which `trace` shows.
     """
     from kgagent.cli.traces import summary
-    from kgagent.history.listing import newest_runs, status_named
+    from kgagent.history.finding import Filters, newest_runs
+    from kgagent.history.listing import status_named
     from kgagent.runtime.batches import existing
 
     wanted = status_named(status)
     with opened(settings) as kg:
-        found = newest_runs(kg.store, limit, wanted, None if batch is None else existing(kg.store, batch))
-        listed = [summary(kg.store, run) for run in found]
+        batch = None if batch is None else existing(kg.store, batch)
+        filters = Filters(session, batch, text, wanted, agent, user)
+        listed = [summary(kg.store, run) for run in newest_runs(kg.store, limit, filters)]
     if as_json:
         terminal.say_json(listed)
     elif listed:
         _show_runs(listed)
+    elif text or agent or user or session:
+        terminal.note("No run matches.")
     else:
         terminal.note(f"There are no {status.lower()} runs." if status else "There are no runs yet.")
 
@@ -82,7 +90,7 @@ def trace(
 ) -> None:
     """Show a run's steps as a tree, with times, tokens and cost."""
     from kgagent.cli import traces
-    from kgagent.history.listing import newest_runs
+    from kgagent.history.finding import newest_runs
 
     with opened(settings) as kg:
         found = [kg.run(run)] if run else newest_runs(kg.store, 1)
@@ -105,7 +113,9 @@ def prompt(
 ) -> None:
     """Print the exact request that a model call sent, as JSON."""
     from kgagent.history.listing import step_iri
+    from kgagent.runtime.plugins import load_plugins
 
+    load_plugins()  # the provider lays out the request
     with opened(settings) as kg:
         completion = step_iri(name) if step is None else None
         terminal.say_json(kg.prompt(completion or _completion(kg, name, step)))

@@ -1,9 +1,6 @@
-"""Lists across runs: the newest ones, a batch's, and the calls that wait for approval."""
+"""Lists across runs: a batch's, and the calls that wait for approval."""
 
-from bisect import insort
 from dataclasses import dataclass
-from datetime import date, datetime
-from typing import Any
 
 from kgagent.errors import BadInput
 from kgagent.history import goals, runs
@@ -69,55 +66,6 @@ def step_iri(name: str) -> str | None:
     iri = name.strip().removeprefix("<").removesuffix(">")
     iri = iri if ":" in iri else runs.PREFIX + iri
     return iri if iri.startswith(runs.PREFIX) and "/" in iri else None
-
-
-def newest_runs(
-    store: Store, limit: int, status: Status | None = None, batch: str | None = None
-) -> list[RunRecord]:
-    """Runs that are no other's child, by when their goal arrived or, with no goal, when they started."""
-
-    def newest(pattern: str, count: int, **bindings: Any) -> list[tuple[datetime, str]]:
-        if status:
-            pattern = f"?run trails:status <{term(status)}> . {pattern}"
-        text = f"SELECT ?time ?run {{ {in_history(pattern)} }} ORDER BY DESC(?time) LIMIT {count:d}"
-        return [(datetime.fromisoformat(time), run) for time, run in select(store, text, **bindings)]
-
-    if batch:  # only goals are in batches
-        found = newest("?run trails:batch ?batch ; trails:queuedAt ?time", limit, batch=IRI(batch))
-        return [runs.read_run(store, run) for _, run in found]
-    found = newest("?run trails:queuedAt ?time", limit)
-    seen: set[str] = set()  # a run that was resumed has several days
-
-    def add_unqueued(pattern: str, **bindings: Any) -> None:
-        """Checks only the newest few: FILTER NOT EXISTS on every run is several times slower."""
-        count = limit * 8
-        while True:
-            rows = newest(f"{pattern} ?run prov:startedAtTime ?time", count, **bindings)
-            for time, run in rows:
-                if len(found) == limit and time < found[-1][0]:
-                    return
-                if run not in seen and _is_unqueued_root(store, run):
-                    insort(found, (time, run), key=lambda row: -row[0].timestamp())
-                    del found[limit:]
-                seen.add(run)
-            if len(rows) < count:
-                return
-            count *= 8
-
-    if status not in (None, Status.SUCCEEDED):
-        add_unqueued("")
-    else:  # too many to sort, and steps have start times too; the newest days hold enough
-        days = select(store, f"SELECT DISTINCT ?day {{ {in_history('?run trails:day ?day')} }}")
-        for day in sorted((date.fromisoformat(day) for (day,) in days), reverse=True):
-            if len(found) == limit and found[-1][0].date() > day:
-                break
-            add_unqueued("?run trails:day ?day .", day=day)
-    return [runs.read_run(store, run) for _, run in found]
-
-
-def _is_unqueued_root(store: Store, run: str) -> bool:
-    pattern = in_history("{ ?run trails:queuedAt ?o } UNION { ?run trails:parentRun ?o }")
-    return not select(store, f"SELECT ?o {{ {pattern} }}", run=IRI(run))
 
 
 def has_runs(store: Store, batch: str) -> bool:

@@ -34,7 +34,7 @@ _STUB = frozenset(
             "parentRun",
             "wasTerminatedBy",
         ),
-        *("retryOf", "retryRequest", "forkOf", "forkedAt", "day", "queuedAt", "wallTimeSeconds"),
+        *("retryOf", "retryRequest", "forkOf", "forkedAt", "day", "listedIn", "queuedAt", "wallTimeSeconds"),
         *("prov_startedAtTime", "prov_endedAtTime", "totalInputTokens", "totalOutputTokens", "totalCostUsd"),
     )
 )

@@ -6,7 +6,8 @@
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,6 +40,7 @@ def _time(text: str) -> datetime:
 _TYPES: dict[str, tuple[Callable[[str], object], str]] = {
     "text": (str, "text"),
     "iri": (_iri, "a full IRI such as https://example.org/x"),
+    "term": (str, "an IRI or a literal's text"),
     "run": (_run, "a run's IRI or short id"),
     "time": (_time, "a date or time such as 2027-01-31 or 2027-01-31T09:30Z"),
 }
@@ -81,6 +83,15 @@ class NamedQuery:
                 raise BadInput(f"The query {self.name} needs the parameter {parameter.name}; give {wanted}.")
             bindings[parameter.name] = parameter.term(text)
         return Query(self.text, bindings=bindings)
+
+    def expanding(self, expand: Callable[[str], str], values: Mapping[str, str]) -> Query:
+        """Like `query`, for values from a person, who may write an IRI with a prefix."""
+        given = dict(values)
+        for one in self.parameters:
+            if one.type in ("iri", "term") and one.name in given:
+                with suppress(BadInput):  # then it is text, or an IRI of a scheme that we do not know
+                    given[one.name] = expand(given[one.name])
+        return self.query(**{name: str(value) for name, value in given.items()})
 
 
 def named_queries() -> dict[str, NamedQuery]:

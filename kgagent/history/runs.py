@@ -5,6 +5,7 @@ import uuid
 from dataclasses import astuple
 
 from kgagent.errors import NotFound
+from kgagent.history.periods import describe_listing
 from kgagent.history.rdf import (
     Resource,
     compact_json,
@@ -49,8 +50,10 @@ def run_iri(*cause: str) -> str:
 
 def describe_new(run: RunRecord) -> str:
     """What is known of a run before it starts."""
-    principal = describe(run.principal, a=term("prov_Agent"))
-    return principal + describe(
+    facts = describe(run.principal, a=term("prov_Agent"))
+    if not run.parent and (time := run.queued or run.started):
+        facts += describe_listing(run.iri, time)
+    return facts + describe(
         run.iri,
         a=(term("Run"), term("prov_Activity")),
         status=term(run.status),

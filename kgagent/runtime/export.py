@@ -21,8 +21,10 @@ _PARTS = (
     "?from prov:wasAssociatedWith ?to",
     "?step trails:run ?from LATERAL { ?step trails:capability ?to }",
 )
-#: What only serves to resume a run or to rebuild its prompts.
-_INTERNAL = {term(name) for name in ("details", "note", "message", "toolset", "parameter", "tripleKey")}
+#: What only serves to list a run, to resume it or to rebuild its prompts.
+_INTERNAL = {
+    term(name) for name in ("details", "note", "message", "toolset", "parameter", "tripleKey", "listedIn")
+}
 #: In a user's graph, these classes would declare something to the store that loads it.
 _DECLARING = {ox.NamedNode(term(name)) for name in ("Capability", "Agent", "Goal", "Trigger")}
 

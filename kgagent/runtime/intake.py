@@ -91,10 +91,11 @@ class Intake:
             self._examined = change.number
 
     def _new_runs(self, change: Change) -> list[RunRecord]:
-        time = now()
         found = goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals)
-        first = partial(RunRecord, principal=change.principal, queued=time)
-        return [self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri)) for goal in found]
+        first = partial(RunRecord, principal=change.principal)
+        return [
+            self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri, queued=now())) for goal in found
+        ]
 
     def _queued(self, goal: Resource, run: RunRecord) -> RunRecord:
         run.definition = authors.definition(self._store, goal)

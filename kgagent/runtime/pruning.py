@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from kgagent.agent.claims import Claims
 from kgagent.errors import BadInput
-from kgagent.history import needs, pruning, runs
+from kgagent.history import needs, periods, pruning, runs
 from kgagent.history.rdf import Resource, resource
 from kgagent.store.base import Commit, Store, Until
 from kgagent.store.folder import FolderStore
@@ -45,6 +45,7 @@ def prune(
         job.prune_run(run)
     for session in pruning.sessions(store, scope):
         job.prune_session(session)
+    job.apply(periods.remove_empty(store))
     job.apply([Commit()], Until.SYNCED)
     return job.done
 

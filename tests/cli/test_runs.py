@@ -1,6 +1,5 @@
 import json
 import re
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -8,13 +7,11 @@ import pytest
 import kgagent
 from kgagent import Agent, capability
 from kgagent.agent.planners import react
-from kgagent.history import runs
-from kgagent.history.listing import newest_runs
-from kgagent.history.rdf import describe, now
-from kgagent.history.records import RunRecord, Status
+from kgagent.history.finding import newest_runs
+from kgagent.history.records import Status
 from kgagent.history.tail import Tail
 from kgagent.llm import LLMClient, Reply
-from kgagent.store.base import Commit
+from kgagent.runtime.settings import Settings
 from tests.support.providers import Fault, call, results_in
 
 GATED = '''
@@ -152,15 +149,13 @@ def test_nested_calls_and_children_show_under_their_call(cli, kg):
     assert tail.news() == []
 
 
-def test_the_newest_runs_are_found_across_days_and_past_many_children():
-    def stored(name, hours_ago, *, is_goal=False, **more):
-        time = now() - timedelta(hours=hours_ago)
-        run = RunRecord(runs.PREFIX + name, status=Status.SUCCEEDED, queued=time if is_goal else None, **more)
-        return runs.describe_new(run) + describe(run.iri, prov_startedAtTime=time, day=time.date())
-
-    facts = stored("a", 1) + stored("b", 30, is_goal=True) + stored("c", 60) + stored("d", 90, is_goal=True)
-    facts += "".join(stored(f"child{n}", 0.999, parent=runs.PREFIX + "a") for n in range(40))
-    with kgagent.open() as kg:
-        kg.store.commit(Commit(facts))
-        for limit in (1, 2, 3, 9):
-            assert "".join(run.iri[-1] for run in newest_runs(kg.store, limit)) == "abcd"[:limit]
+def test_a_named_query_takes_prefixed_names_and_runs_are_found_by_their_words(cli):
+    add = ToolCall.of("kg.add", turtle='ex:a rdfs:seeAlso ex:b ; rdfs:label "note: one" .')
+    with kgagent.open(Settings().data) as kg:
+        kg.load(data="@prefix ex: <https://example.org/> . ex:a a ex:T . ex:b a ex:T .")
+        run = react.run("Link.", llm=LLMClient.mock([Reply("", (add,)), "Done."]), target_graph="default").iri
+    for predicate, value in (("rdfs:seeAlso", "ex:b"), ("rdfs:label", "note: one")):
+        values = ("-p", "subject=ex:a", "-p", f"predicate={predicate}", "-p", f"object={value}")
+        assert run in cli("query", "why", *values).out
+    assert run in cli("runs", "--text", "LINK", "--agent", "react", "--json").out
+    assert "No run matches" in cli("runs", "--user", "nobody").err

@@ -56,8 +56,7 @@ def test_paging_meets_each_run_once_even_if_they_arrived_together(kg, serving, m
     goals = "".join(f'<urn:goal:{n}> a trails:Goal ; trails:goalText "Goal {n}." .' for n in range(7))
     kg.update(f"INSERT DATA {{ {goals} }}")
     reader = serving()
-    for late, ranks in enumerate([(), (0, 2, 9)]):  # in one span of time, and in several
-        monkeypatch.setattr(runs_page, "_RANKS", ranks)
+    for late in range(2):
         react.run("Late.", llm=script(says("B.")))
         page = reader.get("/")
         seen = page.ids("r-")
@@ -303,6 +302,8 @@ def test_a_page_that_has_not_changed_is_not_sent_again(h):
         ("/console/session?iri=urn:ex:none", 404, "no such session"),
         ("/console/usage?days=3", 400, "1, 7, 30, 90"),
         ("/console/sparql?name=none", 404, "no shipped query"),
+        ("/console/no/such/page", 404, "no such page"),
+        ("/console/?status=Lost", 400, "no status"),
         ("/console/do/cancel", 405, "takes POST"),
     ],
 )

@@ -113,7 +113,7 @@ def test_recent_runs_come_newest_first(h):
     assert [row[1] for row in rows[:5]] == [
         one.iri for one in (h.fork, h.failed, h.rejected, h.waiting, h.slow)
     ]
-    assert len(rows) == 10
+    assert len(rows) == 9
     assert rows[-1] == (at(51), h.found.iri, TRAILS + "Succeeded", ANN, "Find.", f"<{BOOK}>", 0.5)
 
 

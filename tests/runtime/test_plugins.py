@@ -1,5 +1,6 @@
 """Packages with real metadata on the path. The model is scripted, on loopback."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import kgagent
 from kgagent.errors import BadInput
 from kgagent.llm.remote import PROVIDERS
+from tests.support.commands import started
 from tests.support.providers import ModelServer
 
 SHOP = """
@@ -53,6 +55,18 @@ def test_a_package_adds_a_capability_a_planner_and_a_provider(install):
             kg.serve_goals()
             assert kg.wait(kg.submit("Greet.", planner="shout"), 20).answer == "HELLO"
         assert len(model.bodies) == 1
+
+
+def test_a_prompt_is_laid_out_by_the_package_that_sent_it(install, tmp_path):
+    site = install(SHOP, "[kgagent.providers]\nacme = acme_shop:PROVIDER\n")
+    with ModelServer("openai", ["hello"]) as model:
+        name = f"acme:{model.model.partition(':')[2]}"
+        with kgagent.open(tmp_path / "data", model=name, model_url=model.url) as kg:
+            kg.serve_goals()
+            run = kg.wait(kg.submit("Greet."), 20).iri
+    with started("prompt", run, "--data", tmp_path / "data", path=site) as command:
+        assert command.process.wait(60) == 0, command.output
+        assert [json.loads(command.output)] == model.bodies
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,13 @@ def blueprint(kg: KnowledgeGraph, gate: Gate, prefix: str) -> Blueprint:
     add("/console/sparql", "sparql", querying.page)
     places = threading.Semaphore(kg.settings.workers)
     add("/console/do/<action>", "do", partial(actions.perform, places), ("POST",))
+    add("/console/<path:path>", "missing", _missing)
     console.add_url_rule("/console/static/<name>", "asset", _asset)
     return console
+
+
+def _missing(visit: Visit, path: str) -> Response:
+    raise NotFound("The console has no such page; start from its list of runs.")
 
 
 def _finish(respond: Callable[[], Response], **_: Any) -> Response:

@@ -53,11 +53,14 @@ def _chosen(visit: Visit) -> NamedQuery | None:
 
 
 def _filled(chosen: NamedQuery, visit: Visit) -> str:
-    """Text that stands alone, to edit or to take elsewhere: each parameter as the engine writes its term."""
     values = {one.name: value for one in chosen.parameters if (value := visit.get(one.name))}
-    terms = chosen.query(**values).bindings
-    body = re.sub(r"^# parameter: .*\n", "", chosen.text, flags=re.MULTILINE)
-    return re.sub(r"#[ ].*|\$(\w+)", lambda found: str(terms.get(found[1], found[0])), body)
+    return standing_alone(chosen.expanding(visit.prefixes.expand, values))
+
+
+def standing_alone(query: Query) -> str:
+    """Text to edit or to take elsewhere: each `$parameter` as the engine writes its term."""
+    body = re.sub(r"^# parameter: .*\n", "", query.text, flags=re.MULTILINE)
+    return re.sub(r"#[ ].*|\$(\w+)", lambda found: str(query.bindings.get(found[1], found[0])), body)
 
 
 def _query(visit: Visit, text: str, **options: Any) -> Query:
