@@ -11,6 +11,7 @@ from kgagent.history.finding import newest_runs
 from kgagent.history.records import Status
 from kgagent.history.tail import Tail
 from kgagent.llm import LLMClient, Reply
+from kgagent.messages import ToolCall
 from kgagent.runtime.settings import Settings
 from tests.support.providers import Fault, call, results_in
 
