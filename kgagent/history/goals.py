@@ -43,6 +43,10 @@ def read_each(store: Store, iris: Collection[str], condition: str = "") -> list[
     return list(found.values())
 
 
+def has_triples(store: Store, graph: str) -> bool:
+    return bool(select(store, "SELECT ?s { GRAPH ?graph { ?s ?p ?o } } LIMIT 1", graph=IRI(graph)))
+
+
 def quads(subject: str, **properties: Any) -> tuple[ox.Quad, ...]:
     """For the user's default graph. None is left out, and a list is several values."""
     return tuple(

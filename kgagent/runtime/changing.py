@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from kgagent.agent.launch import iris
+from kgagent.agent.result import PlanResult
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput, NotFound
 from kgagent.history import changes
 from kgagent.history.listing import status_named, step_iri
 from kgagent.history.rdf import local_name
 from kgagent.history.records import RunRecord
+from kgagent.history.runs import find_run
 from kgagent.runtime import export
 from kgagent.runtime.audit import Contact, audit
 from kgagent.runtime.reviews import Reviewed, Reviews
@@ -19,7 +21,8 @@ from kgagent.runtime.undo import Undone, undo
 from kgagent.runtime.why import Why, why
 from kgagent.terms import principal_iri
 
-Names = str | Iterable[str]
+Name = str | PlanResult | RunRecord
+Names = Name | Iterable[Name]
 
 
 class Changing(ABC):
@@ -92,7 +95,7 @@ class Changing(ABC):
     def export_chunks(
         self, runs: Names | None, batch: str | None, format: str, history: bool
     ) -> Iterator[bytes]:
-        if runs is None and not batch:
+        if runs is None and batch is None:
             return export.dataset(self.workspace.store, format, history=history)
         if history:
             raise BadInput("An export of runs always has their provenance; leave out the history option.")
@@ -104,7 +107,15 @@ class Changing(ABC):
         of_batch = changes.runs_of_batch(self.workspace.store, iris(batch)[0]) if batch else []
         if batch and not of_batch:
             raise NotFound(f"No run is in the batch {batch}; check its IRI.")
-        return [*(self.run(name).iri for name in names), *of_batch]
+        return [*(iri for name in names for iri in self._named(name)), *of_batch]
+
+    def _named(self, name: str) -> Iterator[str]:
+        """A goal stands for all of its runs, with those that were retried."""
+        run = self.run(name)
+        is_goal = run.goal == name.strip("<> ")
+        yield run.iri
+        while is_goal and run.retry_of and (earlier := find_run(self.workspace.store, run.retry_of)):
+            yield (run := earlier).iri
 
     def _proposals(self, names: Names, batch: str | None) -> list[str]:
         store, given = self.workspace.store, _listed(names)
@@ -123,4 +134,6 @@ class Changing(ABC):
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [
+        one if isinstance(one, str) else one.iri for one in ([names] if isinstance(names, Name) else names)
+    ]

@@ -16,7 +16,7 @@ from kgagent.history.authors import DEFINING, other_author
 from kgagent.history.declarations import single
 from kgagent.history.plans import plan_steps
 from kgagent.history.rdf import Resource, local_name, term
-from kgagent.history.records import Limits, PlanStep, RunRecord, Task
+from kgagent.history.records import DEFAULT_GRAPH, Limits, PlanStep, RunRecord, Task
 from kgagent.history.runs import LIMITS
 from kgagent.runtime.settings import Settings
 from kgagent.terms import IRI
@@ -88,6 +88,7 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
         review=single(goal, "review", bool) or False,
         plan=plan,
     )
+    _check_sources(workspace, task)
     name, planner = single(goal, "agent", str), single(goal, "planner", str)
     agent = find_agent(workspace, name) if name else Agent.anonymous("react")
     if plan and planner not in (None, "plan_and_execute"):
@@ -113,6 +114,13 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
         tool_filter=[str(word) for word in goal.all("toolKeyword")] or None,
         **options,
     )
+
+
+def _check_sources(workspace: Workspace, task: Task) -> None:
+    """A misspelt graph would give the answer that nothing is there. An earlier goal may leave one empty."""
+    for graph in set(task.source_graphs) - {task.target_graph, DEFAULT_GRAPH} if not task.earlier else ():
+        if not goals.has_triples(workspace.store, graph):
+            raise BadInput(f"The trails:sourceGraph <{graph}> has no triples; check its IRI.")
 
 
 def _plan(workspace: Workspace, goal: Resource) -> tuple[PlanStep, ...]:

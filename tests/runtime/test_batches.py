@@ -65,6 +65,16 @@ def test_a_retry_is_one_new_run_of_the_goal_as_it_now_stands(kg, ask):
     assert (rows, count(kg, "?run a trails:Run")) == ([{"old": failed.iri}], 2)
 
 
+def test_undoing_a_goal_takes_in_the_runs_that_were_retried(kg):
+    adds = [{"action": "kg.add", "action_input": {"turtle": f"<urn:x> rdfs:comment {n} ."}} for n in (1, 2)]
+    kg.update("INSERT DATA { <urn:x> rdfs:label 'X' }")
+    kg.serve_goals(LLMClient.mock([adds[0], "Done.", adds[1], "Done."]))
+    goal = kg.submit("Add one.", target_graph="urn:found")
+    kg.wait(goal)
+    newest = kg.wait(kg.retry(goal))
+    assert [len(kg.undo(name, dry_run=True).removed) for name in (newest, goal)] == [1, 2]
+
+
 def test_a_retry_of_a_run_that_has_not_ended_does_nothing_then_or_later(kg):
     insert(kg, (1, ""))
     with pytest.raises(Refused, match="still Queued"):

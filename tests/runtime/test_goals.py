@@ -97,6 +97,7 @@ def test_a_server_works_through_a_folder_that_another_opener_holds(tmp_path):
         ('trails:goalText "Again."', "2 values for trails:goalText"),
         ('trails:about "urn:x"', "takes an IRI"),
         ("trails:targetGraph <urn:kgagent:history>", "your own graphs"),
+        ("trails:sourceGraph <urn:misspelt>", "has no triples"),
         ("trails:after <urn:g:none>", "not a goal"),
         ("trails:after <urn:g:1>", "cycle"),
         ("trails:plan []", "no trails:step"),
