@@ -33,6 +33,7 @@ from kgagent.store.files import Reading
 from kgagent.store.graphs import (
     DEFAULT_GRAPH,
     HISTORY_GRAPH,
+    Dataset,
     Graph,
     UserGraph,
     check_fence,
@@ -108,7 +109,8 @@ class LocalStore:
     def evaluate(self, query: Query, options: Options | None = None) -> Evaluation:
         """Like `query`, for a caller that streams the answer to a file, and may have its own options."""
         options = options or self._options
-        query = replace(query, text=query.text.removeprefix(_BOM))
+        if query.text.startswith(_BOM):
+            query = replace(query, text=query.text[1:])
         prefixes = {**PREFIXES, **query.prefixes}
         with translated(), _explained(query.text, prefixes, query.base_iri, update=False):
             scanned = scan(query, prefixes, options.allowed_hosts)
@@ -116,7 +118,7 @@ class LocalStore:
                 query, scanned.from_graphs, scanned.from_named, options.union, self._user_graphs
             )
             if not scanned.uses_graph:
-                dataset = replace(dataset, named=[])
+                dataset = Dataset(dataset.default, [])
             source = self._merges.source(dataset)
             with _evaluating(scanned.uses_service):
                 found = source.store.query(
@@ -127,7 +129,7 @@ class LocalStore:
                     named_graphs=source.dataset.named,
                     custom_functions=CASTS | scanned.functions,
                 )
-        return replace(_translating(evaluation_of(found, query), scanned.uses_service), keeps=source)
+        return _translating(evaluation_of(found, query), scanned.uses_service, keeps=source)
 
     def dump(self, media_type: str, graph: GraphName | None = None, view: View = View.DATA) -> Answer:
         with translated():
@@ -369,9 +371,9 @@ def _evaluating(uses_service: bool) -> Iterator[None]:
         raise translate(error, uses_service=uses_service) from error
 
 
-def _translating(evaluation: Evaluation, uses_service: bool) -> Evaluation:
+def _translating(evaluation: Evaluation, uses_service: bool, keeps: object = None) -> Evaluation:
     def write(output: IO[bytes]) -> None:
         with translated(uses_service=uses_service):
             evaluation.write(output)
 
-    return replace(evaluation, write=write)
+    return Evaluation(evaluation.form, evaluation.media_type, write, keeps)

@@ -11,7 +11,7 @@ from kgagent import errors
 from kgagent.store.base import Change, Commit, Load, Options, Query, Until, Update, View
 
 _DEFAULTS = {
-    record: [(field.name, field.default) for field in fields(record)]
+    record: [(field.name, field.default, field.default_factory is dict) for field in fields(record)]
     for record in (Change, Commit, Load, Options, Query, Update)
 }
 
@@ -52,20 +52,21 @@ _TYPES: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
         if isinstance(kind, type)
     },
 }
+_PLAIN = (str, int, float, type(None))
 _BUILDERS = {kind.__name__: build for kind, (_, build) in _TYPES.items()}
 _RECORDS = {record.__name__: record for record in _DEFAULTS}
 
 
 def pack(value: Any, blobs: list[bytes]) -> Any:
     """A value that JSON can hold. Bytes go to `blobs`, to travel beside it as they are."""
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, _PLAIN):
         return value
     kind = type(value)
     if kind in _DEFAULTS:
         given = {
             name: pack(part, blobs)
-            for name, default in _DEFAULTS[kind]
-            if (part := getattr(value, name)) is not default
+            for name, default, is_mapping in _DEFAULTS[kind]
+            if (part := getattr(value, name)) is not default and (part or not is_mapping)
         }
         return [kind.__name__, given]
     if kind is bytes or kind is bytearray:
