@@ -13,7 +13,17 @@ def serve(settings: Settings) -> None:
     from kgagent.server import serve as server
 
     with logging_to_stderr(as_server=True):
-        server.serve(settings, on_ready=lambda url: announce(url, settings, settings.model or NO_MODEL))
+        server.serve(settings, on_ready=lambda url: announce(url, settings, _model(settings)))
+
+
+def _model(settings: Settings) -> str:
+    from kgagent.runtime.opening import names_a_kgagent
+
+    if names_a_kgagent(settings):
+        return "that kgagent's own, since it takes the goals"
+    if settings.temporal:
+        return f"each worker's own, as are the limits; goals go to Temporal at {settings.temporal}"
+    return settings.model or NO_MODEL
 
 
 def announce(url: str, settings: Settings, model: str) -> None:

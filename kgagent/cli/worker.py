@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from kgagent.cli.app import MODEL, TOOLS, command, opened
 from kgagent.cli.terminal import logging_to_stderr, say
+from kgagent.errors import Refused
 from kgagent.runtime.settings import Settings
 
 _LIMITS = ("workers", "max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
 
 
-@command(*MODEL, *TOOLS, *_LIMITS, "temporal", "temporal_queue", "temporal_heartbeat")
+@command(*MODEL, *TOOLS, *_LIMITS, "temporal", "temporal_queue")
 def worker(settings: Settings) -> None:
     """Run goals: those that Temporal hands out or, without --temporal, the store's."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -19,5 +20,9 @@ def worker(settings: Settings) -> None:
         opened(settings, with_code=True) as kg,
         suppress(KeyboardInterrupt),
     ):
+        if kg.opened.is_kgagent and not settings.temporal:
+            raise Refused(
+                f"Only Temporal hands out the goals of {kg.opened.url}; give --temporal there and here."
+            )
         source = f"Temporal at {settings.temporal}" if settings.temporal else "the store"
         kg.work(on_ready=lambda: say(f"kgagent is taking goals from {source}, {settings.workers} at a time."))

@@ -110,6 +110,8 @@ class Mount:
                 cleanup.callback(kg.close)
             if not kg.opened.is_kgagent:
                 kg.equip(self._llm)  # views need the model also where no goals are taken
+            elif settings.load:
+                raise Refused(f"The setting load is for {kg.opened.url} itself; or use `kgagent load` on it.")
             site = Site(kg, settings, self._login)
             cleanup.callback(site.closing.set)
             routes = Flask(__name__, static_folder=None)

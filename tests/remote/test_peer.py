@@ -1,6 +1,7 @@
 """Another kgagent as the store: a real server, and guests with each kind of token."""
 
 import json
+import signal
 from contextlib import closing
 
 import httpx
@@ -9,6 +10,7 @@ import pytest
 
 import kgagent
 from kgagent.agent.planners import react
+from kgagent.cli import main
 from kgagent.errors import BadInput, Refused, StoreUnavailable
 from kgagent.llm import LLMClient
 from kgagent.store.base import Commit, Load, Update, View
@@ -123,6 +125,15 @@ def test_no_error_shows_a_credential(peer):
         assert "hunter2" not in str(raised.value)
 
 
+def test_commands_that_need_the_goals_or_the_start_of_another_kgagent_say_so(peer, tmp_path, capsys):
+    where = ["--store", peer.url, "--store-token", peer.tokens["admin"], "--data", str(tmp_path)]
+    handler = signal.getsignal(signal.SIGTERM)
+    assert main(["worker", *where]) == main(["serve", *where, "--port=0", "--load=books.ttl"]) == 1
+    signal.signal(signal.SIGTERM, handler)
+    worker, server = capsys.readouterr().err.splitlines()
+    assert "--temporal" in worker and "kgagent load" in server
+
+
 def test_a_server_without_tokens_takes_goals_but_no_history(tmp_path):
     with Server(tmp_path / "data", llm="LLMClient.mock(response='Done.')") as server:
         kg = kgagent.open(server.url)
@@ -132,3 +143,14 @@ def test_a_server_without_tokens_takes_goals_but_no_history(tmp_path):
         assert server.http.post(messages.PATH, content=request, headers=headers).status_code == 403
     with kg, pytest.raises(StoreUnavailable, match="does not answer"):
         kg.query("ASK {}")
+
+
+def test_a_server_stops_cleanly_just_after_its_guests_have_died(tmp_path):
+    """Their requests for news are still being answered, on threads that must not outlive Python."""
+    slow_exit = "import time; sys.last = type('Slow', (), {'__del__': lambda _, nap=time.sleep: nap(0.2)})()"
+    request = {"content": messages.encode(99), "headers": {"Content-Type": messages.MEDIA_TYPE}}
+    with Server(tmp_path / "data", setup=slow_exit) as server:
+        for _ in range(5):
+            with pytest.raises(httpx.ReadTimeout):
+                server.http.post(messages.NEWS_PATH, timeout=httpx.Timeout(30, read=0.04), **request)
+        assert server.stop() == 0, server.output

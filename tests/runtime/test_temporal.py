@@ -2,23 +2,26 @@
 
 import json
 import signal
-import socket
-import subprocess
 import threading
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from temporalio import activity
 
 import kgagent
-from kgagent.errors import Refused, StoreUnavailable
+from kgagent import capability
+from kgagent.errors import BadInput, Refused, StoreUnavailable
+from kgagent.llm import LLMClient
+from kgagent.runtime.temporal.connection import connect, start
 from kgagent.server.tokens import create_token
 from tests.support.providers import ModelServer, call, results_in, texts_in
-from tests.support.scripts import until
+from tests.support.scripts import count, endless, until
 from tests.support.server import Server
-from tests.support.services import Oxigraph
+from tests.support.services import Oxigraph, free_port
 from tests.support.temporal import TEMPORAL, temporal_server, workers
 
 pytestmark = pytest.mark.skipif(not TEMPORAL, reason="needs the `temporal` command on PATH")
@@ -45,13 +48,14 @@ def pay(tag: str):
 OPEN = "ASK { VALUES ?status { trails:Queued trails:Running } ?run trails:status ?status }"
 
 
+RELEASED = threading.Event()
+
+
 def model(body):
-    goal, turn = (
-        next(text for text in reversed(texts_in(body)) if text.startswith("goal")),
-        len(results_in(body)),
-    )
+    goal = next(text for text in reversed(texts_in(body)) if text.startswith("goal"))
+    turn = len(results_in(body))
     if "hang" in goal:
-        threading.Event().wait(20)
+        RELEASED.wait(60)
     if "pay" in goal:
         return call("pay", tag=goal) if not turn else "Paid."
     if "count" in goal:
@@ -65,36 +69,56 @@ def address():
         yield found
 
 
-@pytest.fixture
-def cluster(request, address, tmp_path):
-    """Its workers reach the store over HTTP, as on other machines, unless a test asks for "folder"."""
-    (tmp_path / "tools").mkdir()
-    (tmp_path / "tools" / "shop.py").write_text(TOOLS)
-    log = tmp_path / "log"
+@pytest.fixture(scope="module")
+def cluster(address, tmp_path_factory):
+    """Its workers reach the store over HTTP, as on other machines. Only the server is told the heartbeat."""
+    folder = tmp_path_factory.mktemp("cluster")
+    (folder / "tools").mkdir()
+    (folder / "tools" / "shop.py").write_text(TOOLS)
+    log = folder / "log"
     log.touch()
-    shared = {"temporal": address, "temporal_queue": uuid.uuid4().hex, "temporal_heartbeat": 2}
+    shared = {"temporal": address, "temporal_queue": "cluster"}
     with ExitStack() as stack:
         provider = stack.enter_context(ModelServer("openai", model))
-        token = create_token(tmp_path / "data", "workers", "admin")
-        server = stack.enter_context(Server(tmp_path / "data", **shared))
+        stack.callback(RELEASED.set)
+        token = create_token(folder / "data", "workers", "admin")
+        server = stack.enter_context(Server(folder / "data", temporal_heartbeat=2, **shared))
         server.settings["port"] = server.http.base_url.port  # the same after a kill
         server.http.auth = ("", token)
-        reach = {"data": server.data}
-        if getattr(request, "param", None) != "folder":
-            reach = {"store": server.url, "store_token": token}
+        given = shared | {"store": server.url, "store_token": token, "capabilities": folder / "tools"}
+        given |= {"model": f"openai:{provider.model}", "model_url": provider.url, "workers": 2}
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+        started = []
 
-        def start(count, **settings):
-            given = shared | reach | {"capabilities": tmp_path / "tools", "workers": 2}
-            given |= {"model": f"openai:{provider.model}", "model_url": provider.url} | settings
-            flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-            return stack.enter_context(
-                workers(count, flags, {"LOG": str(log), "XDG_STATE_HOME": str(tmp_path)})
-            )
+        def at_least(count):
+            """The workers that are alive."""
+            missing = count - sum(one.poll() is None for one in started)
+            started.extend(stack.enter_context(workers(missing, flags, {"LOG": str(log)})))
+            return [one for one in started if one.poll() is None]
 
         def effects():
             return [line.rsplit(" ", 1) for line in log.read_text().splitlines()]
 
-        yield SimpleNamespace(server=server, start=start, effects=effects, provider=provider)
+        yield SimpleNamespace(server=server, workers=at_least, effects=effects)
+
+
+@pytest.fixture
+def nearby(address, tmp_path):
+    """Opens graphs in this process that share a queue: one that dispatches or, given a model, a worker."""
+    queue = uuid.uuid4().hex
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+
+        def join(source=tmp_path / "data", llm=None, **settings):
+            kg = stack.enter_context(kgagent.open(source, temporal=address, temporal_queue=queue, **settings))
+            if llm:
+                ready = threading.Event()
+                working = pool.submit(kg.work, llm, ready.set)
+                until(lambda: ready.is_set() or (working.done() and working.result()))
+            else:
+                kg.serve_goals()
+            return kg
+
+        yield join
 
 
 def insert(server, names, rest=""):
@@ -102,59 +126,31 @@ def insert(server, names, rest=""):
     server.update(f"INSERT DATA {{ {' '.join(goals)} }}")
 
 
-def statuses(server):
+def statuses(server, *names):
     rows = server.select("SELECT ?goal ?status { ?run trails:goal ?goal ; trails:status ?status }")
-    return sorted((row["goal"][4:], row["status"].split("#")[1]) for row in rows)
+    found = [(row["goal"][4:], row["status"].split("#")[1]) for row in rows]
+    return [status for name in names for goal, status in found if goal == name]
 
 
-def test_a_killed_and_a_frozen_worker_lose_no_goal_and_repeat_nothing(cluster, address):
-    server, names = cluster.server, [f"{n:02}" for n in range(12)]
-    killed, frozen, _ = cluster.start(3)
-    insert(server, names)
-    for process, blow in ((frozen, signal.SIGSTOP), (killed, signal.SIGKILL)):
-        until(lambda process=process: str(process.pid) in (pid for _, pid in cluster.effects()))
-        process.send_signal(blow)
-    taken = {tag.split("/")[0] for tag, pid in cluster.effects() if pid == str(frozen.pid)}
-    until(
-        lambda: any(tag.split("/")[0] in taken and pid != str(frozen.pid) for tag, pid in cluster.effects()),
-        60,
-    )
-    frozen.send_signal(signal.SIGCONT)  # while the run that it thinks it has is going on elsewhere
-    until(lambda: not server.ask(OPEN), 60)
-    assert statuses(server) == [(name, "Succeeded") for name in names]
-    assert max(Counter(tag for tag, _ in cluster.effects()).values()) == 1
-    ends = server.select("SELECT ?step { ?step prov:endedAtTime ?end }")
-    assert len(ends) == len({row["step"] for row in ends}) == 12 * (1 + 5 + 4)
-    (row, *_) = server.select("SELECT ?run { ?run trails:resumedAt ?time }")
-    shown = subprocess.run(
-        [
-            TEMPORAL,
-            "workflow",
-            "show",
-            "--address",
-            address,
-            "-w",
-            row["run"],
-            "-o",
-            "json",
-            "--no-json-shorthand-payloads=false",
-        ],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert row["run"] in shown.stdout and "goal-" not in shown.stdout
+def at_rest(server):
+    until(lambda: threading.Event().wait(0.1) or not server.ask(OPEN), 60)  # each look costs the server
+
+
+def in_temporal(address, run):
+    """All that it holds of a run."""
+
+    async def history():
+        return await (await connect(address)).get_workflow_handle(run).fetch_history()
+
+    return b"".join(event.SerializeToString() for event in start(history()).result().events)
 
 
 def test_approval_cancelling_session_order_and_events_work_across_workers(cluster):
     server = cluster.server
-    insert(server, ["never"])
-    server.update("INSERT DATA { <urn:never> trails:cancel true }")
-    until(lambda: statuses(server) == [("never", "Cancelled")])
-    cluster.start(3)
+    cluster.workers(3)
     insert(server, ["pay", "hang"])
     insert(server, [f"count{n}" for n in range(4)], "trails:session <urn:session>")
-    until(lambda: {("pay", "Waiting"), ("hang", "Running")} <= set(statuses(server)))
+    until(lambda: statuses(server, "pay", "hang") == ["Waiting", "Running"])
     auth = server.http.auth
     server.kill()
     server.start().http.auth = auth
@@ -167,37 +163,113 @@ def test_approval_cancelling_session_order_and_events_work_across_workers(cluste
     lines = server.http.get("/events", params=row).text.splitlines()
     kinds = [json.loads(line[6:])["kind"] for line in lines if line.startswith("data: ")]
     assert kinds == ["call", "result"] * 4 + ["answer", "end"]
-    until(lambda: not server.ask(OPEN))
+    at_rest(server)
     answers = server.select(
         "SELECT ?a { ?run trails:session <urn:session> ; trails:goal ?g ; trails:answer ?a } ORDER BY ?g"
     )
     assert [row["a"] for row in answers] == ["1", "2", "3", "4"]
-    assert {("pay", "Succeeded"), ("hang", "Cancelled")} <= set(statuses(server))
+    assert statuses(server, "pay", "hang") == ["Succeeded", "Cancelled"]
     assert [tag for tag, _ in cluster.effects()].count("goal-pay") == 1
 
 
-@pytest.mark.parametrize("cluster", ["folder"], indirect=True)
-def test_the_daily_cap_is_shared_by_the_workers(cluster):
-    server = cluster.server
-    cluster.start(3, model_price="1000,0", daily_cost_usd=2, max_cost_usd=5, workers=1)
-    insert(server, range(9), 'trails:tool "charge"')
-    paused = "{ ?run trails:goal ?goal FILTER NOT EXISTS { ?run trails:reason|trails:answer ?why } }"
-    until(lambda: not server.ask(f"ASK {paused}"), 60)
-    (row,) = server.select("SELECT (SUM(?usd) AS ?all) (MAX(?usd) AS ?one) { ?step trails:costUsd ?usd }")
-    assert (
-        1 < float(row["all"]) <= 2 + 2 * float(row["one"])
-    )  # the other two may each have had a call under way
-    assert server.ask('ASK { ?run trails:reason ?why FILTER(CONTAINS(?why, "daily")) }')
+def test_a_killed_and_a_frozen_worker_lose_no_goal_and_repeat_nothing(cluster, address):
+    server, names = cluster.server, [f"{n:02}" for n in range(8)]  # more than the workers have places
+    killed, frozen, _ = cluster.workers(3)
+    earlier = len(cluster.effects())
+
+    def goals_in(*, here, process):
+        return {tag[:7] for tag, pid in cluster.effects()[earlier:] if (pid == str(process.pid)) is here}
+
+    insert(server, names, "trails:batch <urn:blows>")
+    blows = {frozen: signal.SIGSTOP, killed: signal.SIGKILL}
+
+    def both_are_struck():
+        for process in [one for one in blows if goals_in(here=True, process=one)]:
+            process.send_signal(blows.pop(process))
+        return not blows
+
+    try:
+        until(both_are_struck)
+        until(lambda: goals_in(here=True, process=frozen) & goals_in(here=False, process=frozen), 60)
+    finally:
+        frozen.send_signal(signal.SIGCONT)  # while the run that it thinks it has is going on elsewhere
+    at_rest(server)
+    assert statuses(server, *names) == ["Succeeded"] * len(names)
+    assert max(Counter(tag for tag, _ in cluster.effects()).values()) == 1
+    ours = "?run trails:goal/trails:batch <urn:blows>"
+    ends = server.select(f"SELECT ?step {{ {ours} . ?step trails:run? ?run ; prov:endedAtTime ?end }}")
+    assert len(ends) == len({row["step"] for row in ends}) == len(names) * (1 + 5 + 4)
+    (row, *_) = server.select(f"SELECT ?run {{ {ours} ; trails:resumedAt ?time }}")
+    held = in_temporal(address, row["run"])
+    assert row["run"].encode() in held and b"goal-" not in held
 
 
-def test_a_temporal_that_is_not_there_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as closed:
-        port = closed.getsockname()[1]
-    with (
-        kgagent.open(temporal=f"127.0.0.1:{port}") as kg,
-        pytest.raises(StoreUnavailable, match="Cannot reach Temporal"),
-    ):
-        kg.serve_goals()
+def test_a_goal_that_no_worker_takes_can_be_cancelled(nearby, monkeypatch):
+    monkeypatch.setattr("kgagent.runtime.temporal.dispatching.CANCEL_WAIT_S", 0)
+    kg = nearby(None)
+    goal = kg.submit("Never.")
+    kg.cancel(goal)
+    kg.wait(goal, 30)
+    assert kg.run(goal).status == "Cancelled"
+
+
+def test_a_worker_that_has_not_heard_of_a_cancellation_is_shut_out(nearby, monkeypatch, caplog):
+    monkeypatch.setattr("kgagent.runtime.temporal.dispatching.CANCEL_WAIT_S", 0)
+    asked, cancelled = threading.Event(), threading.Event()
+    kg = nearby()
+    worker = nearby(llm=LLMClient.mock(lambda _: (asked.set(), cancelled.wait(30), "Late.")[-1]))
+    goal = kg.submit("Go.")
+    assert asked.wait(30)
+    worker.workspace.live.clear()  # so that no steering reaches the run, as when its worker is frozen
+    kg.cancel(goal)
+    kg.wait(goal, 30)
+    cancelled.set()
+    until(lambda: "was cut off" in caplog.text or kg.run(goal).status != "Cancelled")
+    assert (kg.run(goal).status, count(kg, "?step trails:text ?text")) == ("Cancelled", 0)
+
+
+def test_a_worker_beats_at_the_servers_pace_whatever_its_own_setting(nearby, monkeypatch):
+    beats, beat = Counter(), activity.heartbeat
+    monkeypatch.setattr(activity, "heartbeat", lambda: (beats.update([activity.info().attempt]), beat()))
+    kg = nearby(temporal_heartbeat=1)
+    slow = LLMClient.mock(lambda _: until(lambda: max(beats.values(), default=0) > 2) and "Done.")
+    nearby(llm=slow, temporal_heartbeat=3600)
+    assert kg.wait(kg.submit("Go."), 20).answer == "Done."
+
+
+def test_the_daily_cap_is_shared_by_the_workers(nearby):
+    capability(lambda n: n, id="charge")
+    kg = nearby()
+    for _ in range(3):
+        nearby(llm=endless("charge", cost_usd=0.25).llm, daily_cost_usd=2, max_cost_usd=5, workers=1)
+    for _ in range(3):
+        kg.submit("Spend.", tools=["charge"])
+    until(lambda: count(kg, '?run trails:goal [] ; trails:reason ?why FILTER(CONTAINS(?why, "daily"))') == 3)
+    spent = kg.query("SELECT (SUM(?usd) AS ?all) { ?step trails:costUsd ?usd }")[0]["all"]
+    assert 1 < spent <= 2 + 2 * 0.25  # the other two may each have had a call under way
+
+
+def test_a_worker_on_another_store_says_so_and_writes_nothing(nearby, caplog):
+    goal = (kg := nearby(None)).submit("Go.")
+    stray = nearby(None, LLMClient.mock("Done."))
+    until(lambda: "give this worker its server's store" in caplog.text)
+    assert not stray.query("ASK { ?run ?p ?o }", run=kgagent.IRI(kg.run(goal).iri))
+    assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("place", "error", "words"),
+    [
+        ("127.0.0.1:{closed}", StoreUnavailable, "Cannot reach Temporal"),
+        ("{address}/nope", StoreUnavailable, "nope is not found"),
+        ("http://{address}", BadInput, "not a URL"),
+    ],
+)
+def test_a_wrong_address_stops_the_start(address, place, error, words):
+    with kgagent.open(temporal=place.format(address=address, closed=free_port())) as kg:
+        for begin in (kg.serve_goals, kg.work):
+            with pytest.raises(error, match=words):
+                begin()
 
 
 def test_a_store_that_cannot_fence_a_worker_is_refused(address, tmp_path, monkeypatch):
@@ -205,6 +277,7 @@ def test_a_store_that_cannot_fence_a_worker_is_refused(address, tmp_path, monkey
     with (
         Oxigraph(tmp_path) as bare,
         kgagent.open(bare.url, store_update=bare.update_url, temporal=address) as kg,
-        pytest.raises(Refused, match="point --store at a kgagent server"),
     ):
-        kg.serve_goals()
+        for begin in (kg.serve_goals, kg.work):
+            with pytest.raises(Refused, match="serve a data folder"):
+                begin()

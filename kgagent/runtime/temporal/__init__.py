@@ -26,7 +26,7 @@ def _require(workspace: Workspace) -> None:
     if not workspace.store.serialises_writes:
         raise Refused(
             "With Temporal, a worker that was taken for dead could still write to this store and repeat a "
-            "step; point --store at a kgagent server that has a data folder."
+            "step; serve a data folder, and point each worker's --store at that server."
         )
 
 

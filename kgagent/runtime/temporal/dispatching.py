@@ -1,7 +1,5 @@
 """The server's side: hand a run to Temporal, and watch the graph until it is back."""
 
-import asyncio
-import threading
 import time
 from concurrent.futures import wait
 
@@ -18,7 +16,8 @@ from kgagent.history.rdf import digest
 from kgagent.history.records import RunRecord, Status
 from kgagent.runtime.attempts import Attempt
 from kgagent.runtime.settings import Settings
-from kgagent.runtime.temporal.workflow import RunWorkflow, connect
+from kgagent.runtime.temporal.connection import connect, start
+from kgagent.runtime.temporal.workflow import RunWorkflow
 
 CANCEL_WAIT_S = 2  # for a worker to end the run itself
 
@@ -27,9 +26,7 @@ class Dispatcher:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         self._workspace, self._settings = workspace, settings
         self._is_closed = False
-        self._loop = asyncio.new_event_loop()  # its own, which no capability can block
-        threading.Thread(target=self._loop.run_forever, name="kgagent-temporal", daemon=True).start()
-        self._client = asyncio.run_coroutine_threadsafe(connect(settings), self._loop).result()
+        self._client = start(connect(settings.temporal)).result()
 
     def close(self) -> None:
         """The workers go on with what they have, and the next server joins those workflows."""
@@ -38,7 +35,7 @@ class Dispatcher:
     def run(self, attempt: Attempt) -> None:
         """Returns when the run has come to rest, with the attempt's record as the worker left it."""
         record, budget = attempt.record, attempt.budget
-        future = asyncio.run_coroutine_threadsafe(self._execute(record), self._loop)
+        future = start(self._execute(record))
         told: set[str] = set()
         uncancelled = time.monotonic()
         try:

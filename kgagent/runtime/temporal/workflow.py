@@ -3,11 +3,7 @@
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.client import Client
 from temporalio.common import RetryPolicy
-
-from kgagent.errors import StoreUnavailable
-from kgagent.runtime.settings import Settings
 
 ACTIVITY = "kgagent.attempt"
 
@@ -25,14 +21,3 @@ class RunWorkflow:
             heartbeat_timeout=timedelta(seconds=heartbeat_s),
             retry_policy=RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=15)),
         )
-
-
-async def connect(settings: Settings) -> Client:
-    assert settings.temporal
-    address, _, namespace = settings.temporal.partition("/")
-    try:
-        return await Client.connect(address, namespace=namespace or "default")
-    except (RuntimeError, ValueError) as error:
-        raise StoreUnavailable(
-            f"Cannot reach Temporal at {address}; start it, or give --temporal HOST:PORT[/NAMESPACE]."
-        ) from error
