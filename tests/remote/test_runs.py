@@ -14,7 +14,7 @@ from kgagent.store.base import View
 from kgagent.store.local import LocalStore
 from kgagent.tools.rows import to_python
 from tests.support import histories, writing
-from tests.support.scripts import Script, call, count, results
+from tests.support.scripts import Script, call, count, results, until
 from tests.support.stores import quads
 
 PATHS = (histories._planners, histories._approvals, histories._changes)
@@ -110,15 +110,21 @@ def test_the_write_checks_hold_for_several_resources_at_once(kg):
     assert not added.startswith("error")
 
 
-def test_an_outage_pauses_a_run_and_loses_nothing(kg, remote):
-    calls, restarted = [], threading.Thread(target=remote.service.start)
+def test_an_outage_pauses_a_run_and_loses_nothing(kg, remote, caplog):
+    def restart():
+        try:
+            until(lambda: "Runs wait for it" in caplog.text)
+        finally:
+            remote.service.start()
+
+    calls, restarted = [], threading.Thread(target=restart)
 
     @capability
     def pay(n: int):
         calls.append(n)
         if n == 2:
             remote.service.kill()
-            threading.Timer(0.3, restarted.start).start()
+            restarted.start()
         return f"paid {n}"
 
     model = Script(*(call("pay", n=n) for n in (1, 2, 3)), lambda seen: " ".join(results(seen)))

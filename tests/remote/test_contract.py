@@ -1,4 +1,7 @@
-"""The store's contract, on another kgagent, on `oxigraph serve` and on Virtuoso."""
+"""The store's contract, on another kgagent, on `oxigraph serve` and on Virtuoso.
+
+Many of its tests read the whole history, so they are quick only while this file sorts before those with runs.
+"""
 
 import pyoxigraph as ox
 import pytest
@@ -7,16 +10,17 @@ from kgagent.errors import StoreUnavailable
 from kgagent.store.base import Commit, Query, Until, Update
 from tests.store import test_contract as contract
 from tests.support.server import eventually
-from tests.support.stores import iri, rows
+from tests.support.stores import H, iri, rows
 
 globals().update({name: test for name, test in vars(contract).items() if name.startswith("test_")})
 
 #: What cannot hold, by store and by the start of a test's name. docs/stores.md has the same list.
 _BLANK = "SPARQL cannot name a stored blank node"
+_BLANK_GRAPH = "a_sweeping_update_passes_the_history_by[INSERT { GRAPH ?g"
 _ON_ENDPOINTS = {
     "a_commit_keeps_blank_nodes": _BLANK,
     "a_change_says_what_it_touched": _BLANK,
-    "a_sweeping_update_passes_the_history_by[INSERT { GRAPH ?g": _BLANK,
+    _BLANK_GRAPH: _BLANK,
 }
 CANNOT = {
     "peer": {},
@@ -26,7 +30,8 @@ CANNOT = {
         "a_triple_in_two_merged_graphs": "it matches a triple once for each merged graph that holds it",
         "a_sweeping_update_passes_the_history_by[CLEAR ALL": "it has no empty graphs",
         "a_sweeping_update_passes_the_history_by[DELETE WHERE": "it has no empty graphs",
-        "a_failing_update": "it keeps the operations before the one that failed",
+        "a_failing_update": "it has no empty graphs, so dropping a missing one is no error",
+        _BLANK_GRAPH: "it has no BNODE()",
     },
 }
 
@@ -50,16 +55,19 @@ def shared_store(remote):
 
 @pytest.fixture
 def store(shared_store, remote, request):
+    name = request.node.name.replace(f"{remote.kind}-", "").removeprefix("test_")
     for start, reason in CANNOT[remote.kind].items():
-        if request.node.name.replace(f"{remote.kind}-", "").startswith(f"test_{start}"):
-            pytest.skip(f"On {remote.kind}: {reason}.")
+        if name.startswith(start):
+            request.applymarker(pytest.mark.xfail(reason=f"On {remote.kind}: {reason}.", strict=True))
     shared_store.update(
         Update(
             'DROP ALL; INSERT DATA { <x:s> <x:p> "default" '
             'GRAPH <x:a> { <x:s> <x:p> "a" } GRAPH <x:b> { <x:s> <x:p> "b" } }'
         )
     )
-    return shared_store
+    yield shared_store
+    if remote.kind == "oxigraph" and name.startswith(_BLANK_GRAPH):  # which only the store itself can drop
+        remote.service.update(f"COPY {H} TO DEFAULT; DROP NAMED; MOVE DEFAULT TO {H}")
 
 
 @pytest.fixture
