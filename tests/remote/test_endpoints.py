@@ -13,7 +13,7 @@ from kgagent.store import results
 from kgagent.store.base import Commit, Load, Query, Until, Update, View
 from kgagent.store.local import LocalStore
 from kgagent.store.remote import RemoteStore
-from kgagent.store.remote.link import Link, parse_url
+from kgagent.store.remote.link import Down, Link, parse_url
 from tests.support.services import Oxigraph, Virtuoso
 from tests.support.stores import H, iri, quads, rows
 
@@ -152,6 +152,27 @@ def test_sent_commits_share_a_request_and_keep_their_order(store, updates, monke
     with pytest.raises(BadInput):
         store.commit(Commit(erase=("x:run",)))
     assert rows(store, "SELECT ?state { <x:run> <x:state> ?state }") == []
+
+
+def test_in_an_outage_a_users_request_does_not_wait_behind_a_runs_commits(oxigraph):
+    with closing(RemoteStore(oxigraph.url, update_url=oxigraph.update_url)) as store:
+        oxigraph.kill()
+        try:
+            store.commit(Commit('<x:waited> <x:for> "it" .'), Until.SENT)
+            for request, text in ((store.query, Query("ASK {}")), (store.update, Update("CLEAR DEFAULT"))):
+                with pytest.raises(Down):  # and not the error of a commit whose patience has ended
+                    request(text)
+        finally:
+            oxigraph.start()
+        assert rows(store, "SELECT ?o { <x:waited> <x:for> ?o }") == ["it"]
+
+
+def test_a_missing_update_url_is_named(oxigraph):
+    with (
+        pytest.raises(BadInput, match="give that as store_update"),
+        closing(RemoteStore(oxigraph.url)) as store,
+    ):
+        store.update(Update("CLEAR DEFAULT"))
 
 
 def test_a_wrong_password_is_refused_without_being_shown(virtuoso):

@@ -125,6 +125,12 @@ def test_no_error_shows_a_credential(peer):
         assert "hunter2" not in str(raised.value)
 
 
+@pytest.mark.parametrize("path", ["/sparql", "/data/sparql"])
+def test_a_kgagents_sparql_path_is_not_taken_for_a_plain_store(peer, path):
+    with pytest.raises(BadInput, match="server's own URL"):
+        RemoteStore(peer.url + path, token=peer.tokens["admin"])
+
+
 def test_commands_that_need_the_goals_or_the_start_of_another_kgagent_say_so(peer, tmp_path, capsys):
     where = ["--store", peer.url, "--store-token", peer.tokens["admin"], "--data", str(tmp_path)]
     handler = signal.getsignal(signal.SIGTERM)

@@ -75,11 +75,11 @@ class RemoteStore:
         return self._read(view, lambda: self._way.dump(media_type, graph, view))
 
     def update(self, update: Update) -> Change:
-        self._line.catch_up()
+        self._catch_up_unless_out()
         return self._way.update(update)
 
     def load(self, load: Load, progress: Progress | None = None) -> Change:
-        self._line.catch_up()
+        self._catch_up_unless_out()
         return self._way.load(load, progress)
 
     def commit(self, commit: Commit, until: Until = Until.APPLIED) -> None:
@@ -122,9 +122,16 @@ class RemoteStore:
         return Endpoint(protocol, options, self._watchers, lambda: self._line.catch_up())
 
     def _read(self, view: View, read: Callable[[], T]) -> T:
-        if view in (View.ALL, View.OWN):
+        if view is View.OWN:
             self._line.catch_up()
+        elif view is View.ALL:
+            self._catch_up_unless_out()
         return self._link.patiently(read) if view in (View.OWN, View.MERGED) else read()
+
+    def _catch_up_unless_out(self) -> None:
+        """The commits in line wait through an outage, and a user's request should not wait behind them."""
+        while not self._line.catch_up_within(_RETRY_S):
+            self._way.last_change()  # raises if the store is away
 
     def _follow(self) -> None:
         while not self._link.closing.is_set():

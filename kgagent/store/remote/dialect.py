@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyoxigraph as ox
 
-from kgagent.errors import BadInput
+from kgagent.errors import BadInput, Refused
 from kgagent.store.graphs import HISTORY_GRAPH
 from kgagent.store.remote.protocol import DEFAULT_GRAPH_PARAMETER, Protocol
 from kgagent.vocabulary import RDFS
@@ -76,7 +76,14 @@ def named_graphs(protocol: Protocol, has_empty_graphs: bool) -> list[ox.NamedNod
 def _identifier(protocol: Protocol) -> str:
     text = f"SELECT ?id {{ GRAPH {HISTORY_GRAPH} {{ {_IDENTIFIER} ?id }} }} ORDER BY ?id"
     if not (rows := protocol.rows(text)):
-        protocol.update([_marking(secrets.token_hex(12))], _WRITE_S)
+        try:
+            protocol.update([_marking(secrets.token_hex(12))], _WRITE_S)
+        except Refused as error:
+            if "is kgagent's own" in str(error):
+                raise BadInput(
+                    f"{protocol.queries.name} is one path of a kgagent; give that server's own URL as store."
+                ) from None
+            raise
         if not (rows := protocol.rows(text)):
             raise BadInput(
                 f"Queries at {protocol.queries.name} do not see what was just written; "

@@ -67,6 +67,11 @@ class Line:
             if self._entries:
                 self._await(self._entries[-1])
 
+    def catch_up_within(self, wait_s: float) -> bool:
+        """Whether the commits so far were applied in that time."""
+        with self._news:
+            return not self._entries or self._await(self._entries[-1], wait_s)
+
     def close(self) -> None:
         with self._news:
             self._closed, self._urgent = True, self._entries[-1] if self._entries else None
@@ -85,13 +90,14 @@ class Line:
         if self._unreported:
             raise self._unreported
 
-    def _await(self, entry: _Entry) -> None:
+    def _await(self, entry: _Entry, wait_s: float | None = None) -> bool:
         """If this raises, the commit stays in line."""
         self._urgent, earlier = entry, self._failure
         self._news.notify_all()
-        self._news.wait_for(lambda: entry.done or self._failure not in (None, earlier))
-        if not entry.done:
+        has_news = self._news.wait_for(lambda: entry.done or self._failure not in (None, earlier), wait_s)
+        if has_news and not entry.done:
             raise StoreUnavailable(str(self._failure))
+        return entry.done
 
     def _work(self) -> None:
         while batch := self._next_batch():

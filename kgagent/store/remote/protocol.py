@@ -19,6 +19,7 @@ DEFAULT_GRAPH_PARAMETER = "default-graph-uri"
 
 _ACCEPT = {"Accept": "application/sparql-results+json"}
 _GROWTH = 16  # from an answer's bytes to the memory that reading it takes
+_OWN_UPDATE_URL = "; if it takes updates at another URL, give that as store_update"
 
 Results = ox.QuerySolutions | ox.QueryBoolean
 
@@ -30,7 +31,7 @@ class Failed(BadInput):
 class Protocol:
     def __init__(self, queries: Link, updates: Link, options: Options) -> None:
         self.queries, self._updates, self._options = queries, updates, options
-        self.is_virtuoso = False
+        self.is_virtuoso = self._has_written = False
 
     def query(
         self, text: str, dataset: Mapping[str, Sequence[str]] | None = None, limit_s: float | None = None
@@ -69,8 +70,10 @@ class Protocol:
         text = "DEFINE sql:log-enable 1\n" * self.is_virtuoso + " ;\n".join(operations)
         link = self._updates
         with link.post("", limit_s, data={**_parameters(link), "update": text}) as response:
-            _check(link, response)
+            is_in_doubt = link is self.queries and not (self._has_written or self.is_virtuoso)
+            _check(link, response, _OWN_UPDATE_URL * is_in_doubt)
             response.read()
+        self._has_written = True
 
 
 def _parameters(link: Link) -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _parameters(link: Link) -> dict[str, Any]:
     return {name: given.get_list(name) for name in given if name != DEFAULT_GRAPH_PARAMETER}
 
 
-def _check(link: Link, response: httpx.Response) -> None:
+def _check(link: Link, response: httpx.Response, hint: str = "") -> None:
     status, name = response.status_code, link.name
     if rows := response.headers.get("X-SPARQL-MaxRows"):
         raise TooLarge(
@@ -97,7 +100,7 @@ def _check(link: Link, response: httpx.Response) -> None:
             f"{name} answers {status}; give the store's query URL, and its update URL as store_update."
         )
     error = {403: Refused, 413: TooLarge}.get(status, BadInput if status < 500 else Failed)
-    raise error(f"The store at {name} refused the request: {said}.")
+    raise error(f"The store at {name} refused the request: {said}{hint * (status == 400)}.")
 
 
 def _results(document: dict[str, Any]) -> Results:
