@@ -51,7 +51,6 @@ class Mount:
         self._start_afresh()
         self._open()
         _mounts.append(self)
-        atexit.register(self.close)
 
     @property
     def site(self) -> Site:
@@ -118,6 +117,7 @@ class Mount:
             routes.register_blueprint(site.blueprint(self._url_prefix))
             self._views, self._opened_by = routes.view_functions, os.getpid()
             self._site, self._cleanup = site, cleanup.pop_all()
+            atexit.register(self.close)  # after the graph's own, so as to run before it
             return site
 
     def _take_turn(self, site: Site) -> bool:

@@ -12,11 +12,12 @@ import psutil
 import pytest
 
 import kgagent
+from kgagent.store.folder import is_locked
 from tests.support.server import eventually
 from tests.support.services import free_port
 
 APP = """
-import os, time
+import glob, os, time
 import flask, kgagent
 from kgagent.agent.planners import react
 from kgagent.llm import LLMClient
@@ -24,7 +25,7 @@ from kgagent.llm import LLMClient
 def reply(messages):
     if "Slowly" in messages[-1].content:
         open("began", "w").close()
-        time.sleep(0.5)
+        agent.site.closing.wait(40)
     return f"pid {os.getpid()}"
 
 app = flask.Flask(__name__)
@@ -34,16 +35,21 @@ agent.kg.query("ASK {}")
 
 @app.get("/ask")
 def ask():
-    answer = react.run("Who?").answer
-    time.sleep(0.05)  # so that the next request finds this worker busy
-    return answer
+    open(f"asked{os.getpid()}", "w").close()
+    while len(glob.glob("asked*")) < flask.request.args.get("workers", 1, int):  # stay busy until all are
+        time.sleep(0.01)
+    return react.run("Who?").answer
 """
 GUNICORN = "gunicorn --no-control-socket -w 2 -b 127.0.0.1:{port} shop:app"
 
 
+@pytest.fixture(autouse=True)
+def _shop(tmp_path):
+    (tmp_path / "shop.py").write_text(APP)
+
+
 @pytest.fixture
 def kg(tmp_path):
-    (tmp_path / "shop.py").write_text(APP)
     with kgagent.open(tmp_path / "data") as graph:
         yield graph
 
@@ -74,24 +80,17 @@ def taker(kg):
 
 
 @pytest.mark.parametrize("flags", ["", " --preload"])
-def test_under_gunicorn_every_worker_serves_one_takes_goals_and_another_succeeds_it(kg, tmp_path, flags):
-    kg.close()  # so that a worker holds the folder
+def test_under_gunicorn_every_worker_serves_one_takes_goals_and_another_succeeds_it(tmp_path, flags):
     with running(tmp_path, GUNICORN + flags) as master:
-        eventually(lambda: kg.opened.is_served)  # with no request so far
+        eventually(lambda: is_locked(tmp_path / "data", "server"))  # by a worker, with no request so far
         with kgagent.open(tmp_path / "data") as kg:
             first = taker(kg)
             workers = {child.pid for child in master.children()}
             assert len(workers) == 2
             assert {taker(kg) for _ in range(3)} == {first} < workers
-            served = set()
             with httpx.Client(base_url=master.url, trust_env=False, verify=False, timeout=40) as http:
                 with ThreadPoolExecutor(2) as pool:
-
-                    def all_have_served():
-                        served.update(pid_in(one.text) for one in pool.map(http.get, ["/ask"] * 2))
-                        return served == workers
-
-                    eventually(all_have_served)
+                    assert {pid_in(one.text) for one in pool.map(http.get, ["/ask?workers=2"] * 2)} == workers
                 recorded = http.get("/kg/sparql", params={"query": "SELECT * { ?run trails:answer ?a }"}).text
             assert all(f"pid {pid}" in recorded for pid in workers)
             os.kill(first, signal.SIGKILL)
@@ -105,7 +104,7 @@ def test_under_gunicorn_every_worker_serves_one_takes_goals_and_another_succeeds
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
-def test_gunicorn_refuses_to_preload_an_open_graph(kg, tmp_path):
+def test_gunicorn_refuses_to_preload_an_open_graph(tmp_path):
     with running(tmp_path, GUNICORN + " --preload", GIVEN="1") as master:
         assert master.wait(40) != 0
     assert "leave out kg=" in (tmp_path / "log").read_text()
@@ -135,7 +134,7 @@ def test_flask_shell_records_calls_and_starts_no_goal(kg, tmp_path):
     assert len(kg.query("SELECT * { ?run trails:answer ?answer }")) == 1
 
 
-def test_a_fork_by_any_other_server_opens_its_own_graph_and_leaves_its_parents_open(kg, tmp_path):
+def test_a_fork_by_any_other_server_opens_its_own_graph_and_leaves_its_parents_open(tmp_path):
     script = (
         "import os, sys; from shop import agent, app\n"
         "if os.fork() == 0:\n"
