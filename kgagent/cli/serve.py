@@ -22,7 +22,7 @@ def _model(settings: Settings) -> str:
     if names_a_kgagent(settings):
         return "that kgagent's own, since it takes the goals"
     if settings.temporal:
-        return f"each worker's own, as are the limits; goals go to Temporal at {settings.temporal}"
+        return f"each worker's own; goals go to Temporal at {settings.temporal}"
     return settings.model or NO_MODEL
 
 

@@ -237,11 +237,12 @@ def test_a_worker_beats_at_the_servers_pace_whatever_its_own_setting(nearby, mon
     assert kg.wait(kg.submit("Go."), 20).answer == "Done."
 
 
-def test_the_daily_cap_is_shared_by_the_workers(nearby):
+@pytest.mark.parametrize(("servers", "own"), [(2, 10), (10, 2)])
+def test_the_workers_share_the_lower_of_the_servers_daily_cap_and_their_own(nearby, servers, own):
     capability(lambda n: n, id="charge")
-    kg = nearby()
+    kg = nearby(daily_cost_usd=servers)
     for _ in range(3):
-        nearby(llm=endless("charge", cost_usd=0.25).llm, daily_cost_usd=2, max_cost_usd=5, workers=1)
+        nearby(llm=endless("charge", cost_usd=0.25).llm, daily_cost_usd=own, max_cost_usd=5, workers=1)
     for _ in range(3):
         kg.submit("Spend.", tools=["charge"])
     until(lambda: count(kg, '?run trails:goal [] ; trails:reason ?why FILTER(CONTAINS(?why, "daily"))') == 3)

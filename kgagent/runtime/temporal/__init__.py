@@ -2,7 +2,7 @@
 
 The server still says when a run is due, since sessions, `after` and outages are the graph's business. It then
 starts a workflow whose id is the run. Temporal queues it, gives it to one worker at a time, and gives it to
-another if that one falls silent. Only the run's IRI enters Temporal.
+another if that one falls silent. No prompt or result enters Temporal.
 """
 
 from importlib.util import find_spec

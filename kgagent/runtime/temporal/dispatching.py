@@ -17,7 +17,7 @@ from kgagent.history.records import RunRecord, Status
 from kgagent.runtime.attempts import Attempt
 from kgagent.runtime.settings import Settings
 from kgagent.runtime.temporal.connection import connect, start
-from kgagent.runtime.temporal.workflow import RunWorkflow
+from kgagent.runtime.temporal.workflow import Order, RunWorkflow
 
 CANCEL_WAIT_S = 2  # for a worker to end the run itself
 
@@ -64,14 +64,17 @@ class Dispatcher:
         budget.paused_by = record.reason or self
 
     async def _execute(self, record: RunRecord) -> None:
+        settings = self._settings
         batch = (
             Priority(priority_key=4, fairness_key=digest(record.batch)) if record.batch else Priority.default
         )
         await self._client.execute_workflow(
             RunWorkflow.run,
-            args=[str(record.iri), self._settings.temporal_heartbeat],
+            Order(
+                str(record.iri), settings.temporal_heartbeat, settings.daily_cost_usd, settings.daily_tokens
+            ),
             id=record.iri,
-            task_queue=self._settings.temporal_queue,
+            task_queue=settings.temporal_queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             priority=batch,
         )

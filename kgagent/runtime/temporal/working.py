@@ -13,12 +13,13 @@ from kgagent.agent.workspace import Workspace, log
 from kgagent.capability.threads import off_loop
 from kgagent.errors import KGAgentError, NotFound
 from kgagent.history import runs
+from kgagent.history.records import Limits
 from kgagent.runtime.attempts import attempting, is_due
 from kgagent.runtime.caps import GRACE_S, Caps
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.settings import Settings
 from kgagent.runtime.temporal.connection import connect, start
-from kgagent.runtime.temporal.workflow import ACTIVITY, RunWorkflow
+from kgagent.runtime.temporal.workflow import ACTIVITY, Order, RunWorkflow
 
 
 class TemporalWorker:
@@ -47,14 +48,16 @@ class TemporalWorker:
         )
 
     @activity.defn(name=ACTIVITY)
-    async def _activity(self, run: str) -> None:
+    async def _activity(self, order: Order) -> None:
+        self.caps.daily.limits = Limits(
+            max_tokens=min(order.daily_tokens, self._settings.daily_tokens),
+            max_cost_usd=min(order.daily_cost_usd, self._settings.daily_cost_usd),
+        )
         # Async capabilities must not run on this loop, or one that blocks it would stop the heartbeats.
-        work = asyncio.ensure_future(off_loop(lambda: self._attempt(run), lend_loop=False))
-        silence = activity.info().heartbeat_timeout  # the server's setting, whatever this worker's is
-        assert silence
+        work = asyncio.ensure_future(off_loop(lambda: self._attempt(order.run), lend_loop=False))
         while not work.done():
             activity.heartbeat()
-            await asyncio.wait([work], timeout=silence.total_seconds() / 4)
+            await asyncio.wait([work], timeout=order.heartbeat_s / 4)
         if failure := work.result():
             raise ApplicationError(failure, category=ApplicationErrorCategory.BENIGN)  # it has been logged
 
