@@ -1,14 +1,19 @@
-"""SERVICE and LOAD, the only ways in which a request can reach another host."""
+"""Reaching other hosts, for SERVICE, LOAD and lookups: only those that are allowed."""
 
 import re
+import time
+from typing import TYPE_CHECKING
 
 import pyoxigraph as ox
 
-from kgagent.errors import BadInput, Refused, TooLarge
+from kgagent.errors import BadInput, KGAgentError, Refused, TimedOut, TooLarge
 from kgagent.store import files, limits
-from kgagent.store.base import Load
+from kgagent.store.base import Load, Options
 from kgagent.store.sparql.names import Scope
 from kgagent.store.sparql.tokens import Tokens
+
+if TYPE_CHECKING:
+    import httpx
 
 #: Narrow enough that every URL parser finds the same host in it.
 _URL = re.compile(
@@ -40,35 +45,52 @@ def check_url(keyword: str, url: str, allowed_hosts: tuple[str, ...]) -> str:
     return address
 
 
-def fetch(url: str, allowed_hosts: tuple[str, ...], timeout_s: float) -> list[ox.Triple]:
-    """A document's triples. We fetch it, not the engine, to check each redirect and cap the size."""
+def get(
+    keyword: str,
+    url: str,
+    options: Options,
+    accept: str,
+    max_bytes: int,
+    failure: type[KGAgentError] = BadInput,
+) -> tuple["httpx.Response", bytes]:
+    """A whole body, within a size and a time, with each redirect checked as the URL is."""
     import httpx
 
+    deadline, headers = time.monotonic() + options.timeout_s, {"Accept": accept, "User-Agent": "kgagent"}
     for _ in range(_REDIRECTS + 1):
-        address = check_url("LOAD", url, allowed_hosts)
+        address = check_url(keyword, url, options.allowed_hosts)
+        late = TimedOut(f"{address} did not answer within {options.timeout_s:g} s; try again later.")
+        left_s = max(deadline - time.monotonic(), 0.001)
         try:
-            with httpx.stream("GET", url, headers={"Accept": _ACCEPT}, timeout=timeout_s) as response:
+            with httpx.stream("GET", url, headers=headers, timeout=left_s) as response:
                 if response.next_request:
                     url = str(response.next_request.url)
                     continue
                 if not response.is_success:
-                    raise BadInput(f"LOAD got status {response.status_code} from {address}; check the URL.")
+                    raise failure(f"{keyword} got status {response.status_code} from {address}.")
                 body = bytearray()
                 for chunk in response.iter_bytes():
                     body += chunk
-                    if len(body) > limits.FETCH_BYTES:
-                        raise TooLarge(
-                            f"LOAD fetches at most {limits.FETCH_BYTES >> 20} MB; load the data as a file."
-                        )
+                    if len(body) > max_bytes:
+                        raise TooLarge(f"{keyword} takes at most {max_bytes >> 20} MB; {address} sent more.")
+                    if time.monotonic() > deadline:
+                        raise late
+                return response, bytes(body)
+        except httpx.TimeoutException:
+            raise late from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise BadInput(
-                f"LOAD could not read from {address} ({type(error).__name__}); check the URL."
-            ) from None
-        media_type = response.headers.get("Content-Type", "")
-        if by_name := files.format_by_extension(response.url.path):
-            is_vague = media_type.startswith("text/plain") or not ox.RdfFormat.from_media_type(media_type)
-            media_type = by_name.media_type if is_vague else media_type
-        base_iri = str(response.url.copy_with(userinfo=b""))
-        reading = files.Reading(Load(bytes(body), media_type, ox.DefaultGraph(), base_iri=base_iri))
-        return [quad.triple for quad in reading]
-    raise BadInput(f"LOAD was redirected more than {_REDIRECTS} times; give the document's own URL.")
+            raise failure(f"{keyword} could not read from {address} ({type(error).__name__}).") from None
+    raise failure(f"{keyword} was redirected more than {_REDIRECTS} times; give the final URL.")
+
+
+def fetch(url: str, options: Options) -> list[ox.Triple]:
+    """A document's triples. The engine's own LOAD would check no redirect and cap no size."""
+    response, body = get("LOAD", url, options, _ACCEPT, limits.FETCH_BYTES)
+    media_type = response.headers.get("Content-Type", "")
+    if by_name := files.format_by_extension(response.url.path):
+        is_vague = media_type.startswith("text/plain") or not ox.RdfFormat.from_media_type(media_type)
+        media_type = by_name.media_type if is_vague else media_type
+    base_iri = str(response.url.copy_with(userinfo=b""))
+    return [
+        quad.triple for quad in files.Reading(Load(body, media_type, ox.DefaultGraph(), base_iri=base_iri))
+    ]

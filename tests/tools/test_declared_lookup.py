@@ -123,7 +123,7 @@ def test_a_redirect_is_followed_only_to_an_allowed_host(kg):
 def test_a_failure_or_a_huge_answer_is_an_error(kg):
     with pytest.raises(CapabilityError, match="status 404"):
         look(name="absent")
-    with pytest.raises(CapabilityError, match="over 1 MB"):
+    with pytest.raises(CapabilityError, match="at most 1 MB"):
         look(name="huge")
 
 

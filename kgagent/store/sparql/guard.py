@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyoxigraph as ox
 
-from kgagent.errors import BadInput, TooLarge
+from kgagent.errors import BadInput, TimedOut, TooLarge
 from kgagent.store import limits, network
 from kgagent.store.base import Options, Update, View
 from kgagent.store.graphs import HISTORY_GRAPH, UserGraph, check_writable
@@ -115,8 +115,8 @@ class _Writer:
         if load.silent and not url.lower().startswith(("http:", "https:", "file:")):
             return  # no store can fetch it, so it fails as the standard says, not by our refusal
         try:
-            triples = network.fetch(url, self._options.allowed_hosts, self._options.timeout_s)
-        except (BadInput, TooLarge):
+            triples = network.fetch(url, self._options)
+        except (BadInput, TimedOut, TooLarge):
             if load.silent:
                 return
             raise
