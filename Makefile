@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-services lint bench
 
 demo: .venv/with-run
 	$(BIN)/kgagent demo
@@ -10,6 +10,9 @@ test: .venv/with-test
 	$(BIN)/python -m compileall -q kgagent # once, not in each process that the tests start
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
+test-services: .venv/with-test
+	$(BIN)/pytest -q -rs -n 2 --dist loadfile --services
+
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -17,7 +20,8 @@ lint: .venv/with-test .venv/with-lint
 	$(BIN)/lint-imports
 
 bench: .venv/with-bench
-	$(BIN)/python benchmarks/step.py
+	$(BIN)/python -m compileall -q kgagent
+	for name in start step goals endpoint history; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -11,6 +11,27 @@ from kgagent.capability import registry
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+#: These start other programs: triple stores, Temporal, Chromium and Compose.
+SERVICES = (
+    "tests/remote/",
+    "tests/runtime/test_temporal.py",
+    "tests/console/test_browser.py",
+    "tests/test_docker.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--services", action="store_true", help="run only the tests that need other programs")
+
+
+def pytest_collection_modifyitems(config, items):
+    of_services = [item for item in items if item.nodeid.startswith(SERVICES)]
+    if config.getoption("services"):
+        items[:] = of_services
+    else:
+        for item in of_services:
+            item.add_marker(pytest.mark.skip("It needs other programs; `make test-services` runs it."))
+
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch):
