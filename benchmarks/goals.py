@@ -1,5 +1,7 @@
 """How soon a goal reaches its model, and many runs at once, on a real server with a scripted model.
 
+The crowd's runs are those of step.py, and its server has `workers` raised to their number.
+
 python -m benchmarks.goals [latency [EARLIER_GOALS] | crowd]
 """
 
@@ -11,10 +13,11 @@ import time
 from itertools import count
 from pathlib import Path
 
+from benchmarks.step import STEPS
 from benchmarks.targets import at_most, peak_memory, seconds
 from tests.support.server import Server
 
-ROUNDS, CROWD, STEPS, MODEL_S = 200, 500, 5, 1
+ROUNDS, CROWD, MODEL_S = 200, 500, 1
 OPEN = "ASK { { ?run trails:status trails:Queued } UNION { ?run trails:status trails:Running } }"
 
 #: Its answer is the time at which it was called, on a clock that all processes share.
@@ -24,7 +27,7 @@ SLOW = f"""
 import time, kgagent
 from benchmarks.step import look, reply
 kgagent.capability(look)
-slow = lambda seen: time.sleep({MODEL_S}) or reply(seen[1].content, len(seen) // 2 - 1, {STEPS - 1})
+slow = lambda seen: time.sleep({MODEL_S}) or reply(seen[1].content, len(seen) // 2 - 1)
 """
 
 _numbers = count()
@@ -79,7 +82,7 @@ def crowd(root):
         with peak_memory(server.pid) as memory:
             took = seconds(lambda: server.update(goals(CROWD)[0]) or drain(server, 0.05))
         assert len(server.select("SELECT ?run { ?run trails:answer 'Done.' }")) == CROWD + 1
-    ideal = STEPS * MODEL_S
+    ideal = (STEPS + 1) * MODEL_S
     at_most(f"{CROWD} runs at once, over the ideal", took / ideal, 1.2, f"{took:.2f} and {ideal} s")
     at_most("Their memory in MB, the store's included", max(memory), 500)
 

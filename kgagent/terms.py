@@ -43,14 +43,14 @@ def node(iri: str) -> ox.NamedNode | ox.BlankNode:
         raise BadInput(f"{iri!r} is not a full IRI such as <https://example.org/x>: {error}.") from None
 
 
-def principal_iri(name: str | None) -> str:
+def principal_iri(name: str | int | None) -> str:
     """A principal is an IRI; a plain name such as "alice" gets one of ours."""
-    if not name:
+    if name is None or name == "":
         return LOCAL_PRINCIPAL
     try:
-        return ox.NamedNode(name).value
+        return ox.NamedNode(str(name)).value
     except ValueError:
-        return "urn:kgagent:principal:" + quote(storable(name), safe="@")
+        return "urn:kgagent:principal:" + quote(storable(str(name)), safe="@")
 
 
 def storable(text: str) -> str:

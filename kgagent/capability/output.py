@@ -42,7 +42,7 @@ def _pydantic_json(value: Any) -> str:
 def _container(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
         return value.to_dict("records")
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return value.tolist()

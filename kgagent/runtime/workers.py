@@ -34,7 +34,7 @@ class Workers:
         """With `only`, just those goals are run, and any that they come after."""
         self._workspace, self._store, self._intake, self._only = workspace, workspace.store, intake, only
         self._waiters = waiters
-        self.caps = Caps(self._store, settings)
+        self.caps = Caps(self._store, settings, is_shared=bool(settings.temporal))
         self._dispatcher = temporal.dispatcher(workspace, settings) if settings.temporal else None
         self._queue = Queue(temporal.IN_FLIGHT if self._dispatcher else settings.workers, self._start)
         self._outages = Outages()

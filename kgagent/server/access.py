@@ -115,7 +115,7 @@ def _logged_in(login: Login, request: Request) -> Caller:
 def _user(answer: object) -> Caller:
     match answer:
         case (str() | int() as name, role) if role in tokens.ROLES and not isinstance(name, bool):
-            principal = principal_iri(str(name))
+            principal = principal_iri(name)
             if principal == LOCAL_PRINCIPAL:
                 raise Refused(f"The user id {name!r} stands for whoever acts without a login; use another.")
             return Caller(principal, "read" if role == "read" else "write")  # only a token may write history
