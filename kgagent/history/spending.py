@@ -14,8 +14,10 @@ _USD = "(SUM(COALESCE(?cost, 0)) AS ?usd)"
 
 def spent_on_day(store: Store, day: date) -> tuple[float, int]:
     """What goals and the console spent in a UTC day: dollars, and the tokens that had no price."""
-    of_a_goal = "FILTER EXISTS { ?run trails:parentRun* ?root . ?root trails:queuedAt|trails:continuedBy [] }"
-    pattern = f"?run trails:day ?day . {_CALLS} {_COST} {of_a_goal} FILTER(STRSTARTS(STR(?end), STR(?day)))"
+    started = "trails:queuedAt|trails:continuedBy"
+    # One path, since the engine would read every run for the second pattern of two.
+    runs = f"?run trails:day ?day FILTER EXISTS {{ ?run {started}|trails:parentRun+/({started}) ?any }}"
+    pattern = f"{{ {runs} }} LATERAL {{ {_CALLS} {_COST} }} FILTER(STRSTARTS(STR(?end), STR(?day)))"
     tokens = "(SUM(IF(BOUND(?cost), 0, ?in + ?out)) AS ?tokens)"
     usd, count = select(store, f"SELECT {_USD} {tokens} {{ {in_history(pattern)} }}", day=day)[0]
     return usd or 0, count or 0  # Virtuoso leaves the sum of nothing unbound
