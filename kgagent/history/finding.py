@@ -15,7 +15,7 @@ from kgagent.store.results import solutions
 from kgagent.terms import IRI, principal_iri, to_term
 
 #: If about this many of the newest runs do not fill a filtered list, matches are sought directly.
-RUNS_TRIED = 1000
+RUNS_TRIED = 400
 
 _HAS_TEXT = "FILTER(CONTAINS(LCASE(?words), LCASE($text)))"
 _TEXT = (

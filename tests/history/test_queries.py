@@ -126,6 +126,16 @@ def test_cost_by_model_leaves_an_unknown_cost_empty(h):
     ]
 
 
+def test_cost_by_tool_counts_a_model_call_once_for_each_tool_that_it_asked_for(kg):
+    histories.declare_tools()
+    three = reply("", *FIND.calls, *FIND.calls, ToolCall("books.burn"))
+    react.run("Find.", llm=model(three, calling("books.find", author="Nobody"), reply("Done.")))
+    assert ask(kg, "cost-by-tool") == [
+        ("books.find", 2, 200, 20, 0.5, 0.5),
+        ("books.burn", 1, 100, 10, 0.25, 0.25),
+    ]
+
+
 def test_cost_by_user_counts_the_calls_of_sub_agents_and_forks_once(h):
     assert ask(h.kg, "cost-by-user") == [(ANN, 13, 1300, 130, None, 4.75), (BOB, 4, 300, 30, 0.75, 0.75)]
 
