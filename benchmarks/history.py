@@ -8,8 +8,8 @@ or of their checkpoints, under new IRIs, times and texts. Half come from goals, 
 
 LangGraph is read in the quickest way that we found: one SQL query for each thread's last checkpoint, and a
 loop over its messages. The time through its own API is shown too. Times are medians, taken in turns. Memory
-is how far the peaks of this process and of the store's rose, which only Linux tells. Commands run in this
-process, so their times leave out imports.
+is how far the peaks of this process and of the store's rose, which only Linux tells; it leaves out what they
+reuse from earlier work, so measure a line alone with --only. Commands run in this process, without imports.
 """
 
 import argparse
@@ -284,7 +284,7 @@ class Reader:
         function = self.kg.workspace.capabilities()[name].function
 
         def call():
-            function(self.kg.context(), arguments)
+            function(self.kg.context("user1"), arguments)
 
         return call
 
@@ -298,7 +298,7 @@ GRAPH_TOOLS = {
 }
 COMMANDS = (
     *("runs", "runs --status Failed", "runs --batch {batch}", "trace", "trace {run}", "prompt {run}"),
-    *("audit {resource}", "why {subject} {predicate} Seen.", "approve", "export {run}"),
+    *("audit {resource}", "why {subject} {predicate} Seen.", "approve", "export --run {run}"),
 )
 PAGES = (
     *("", "?status=Failed", "?status=Cancelled", "?user=user1", "?text=asks", "?text={word}"),
