@@ -15,6 +15,7 @@ reuse from earlier work, so measure a line alone with --only. Commands run in th
 import argparse
 import contextlib
 import io
+import math
 import operator
 import re
 import shutil
@@ -27,6 +28,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, TypedDict
 
+import psutil
 import pyoxigraph as ox
 from flask import Flask
 
@@ -36,7 +38,7 @@ from benchmarks.targets import at_least, at_most, in_turns, seconds
 from kgagent import cli
 from kgagent.agent import Session
 from kgagent.agent.planners import react
-from kgagent.errors import CapabilityError, ModelError
+from kgagent.errors import CapabilityError, ModelError, TimedOut
 from kgagent.history import runs as stored_runs
 from kgagent.history.periods import describe_listing
 from kgagent.history.queries import named_queries
@@ -215,22 +217,21 @@ def medians(*works, patience_s=1.0):
     return [one * 1000 for one in in_turns(rounds, *(partial(seconds, work) for work in works))]
 
 
-def megabytes(work):
-    """How far the peak memory of this process and its children rose."""
-    children = (
-        pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split()
-    )
-    processes = [Path("/proc", pid) for pid in ("self", *children)] if Path("/proc/self").exists() else []
+def first_time(work):
+    """Its milliseconds, and the megabytes by which the peaks of this process and its children rose."""
+    processes = [Path(f"/proc/{one.pid}") for one in (psutil.Process(), *psutil.Process().children())]
 
     def peaks():
-        found = (re.search(r"VmHWM:\s*(\d+)", (one / "status").read_text()) for one in processes)
-        return sum(int(match[1]) for match in found if match) / 1024
+        found = {}
+        for one in processes:
+            with contextlib.suppress(OSError, TypeError):  # it has ended
+                found[one] = int(re.search(r"VmHWM:\s*(\d+)", (one / "status").read_text())[1]) / 1024
+        return found
 
-    for one in processes:
+    for one in peaks():
         (one / "clear_refs").write_text("5")
-    before = peaks()
-    work()
-    return max(peaks() - before, 0)
+    before, took = peaks(), seconds(work)
+    return took * 1000, sum(max(peak - before[one], 0) for one, peak in peaks().items())
 
 
 class Reader:
@@ -417,10 +418,18 @@ def growth(usual, large, only):
                 label = name if door is Reader.page else f"{door.__name__} {name}"
                 if not re.search(only, label):
                     continue
-                works = [door(reader, name) for reader in readers]
-                memory = "".join(f"{megabytes(work):5.0f} MB" for work in works)
-                first, second = medians(*works, patience_s=0.3)
-                at_most(label, second / first, 10 * SLACK, f"{first:8.1f} ms {second:8.1f} ms{memory}")
+                try:
+                    compare(label, [door(reader, name) for reader in readers])
+                except TimedOut as error:
+                    at_most(label, math.inf, 10 * SLACK, str(error))
+
+
+def compare(label, works):
+    times, memory = zip(*map(first_time, works), strict=True)
+    if label != "tool kg.schema":  # which keeps its answer
+        times = medians(*works, patience_s=0.5)
+    detail = "".join(f"{ms:10.1f} ms{mb:5.0f} MB" for ms, mb in zip(times, memory, strict=True))
+    at_most(label, times[1] / times[0], 10 * SLACK, detail)
 
 
 def main(root, size, parts, only):
