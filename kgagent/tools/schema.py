@@ -87,9 +87,9 @@ class _Survey:
         if marks:
             parts = union([mark.replace("?s ", "?owner ") for mark in marks[:_MOST]])
             parts += " ?owner ?has ?s"  # such as a declared capability's parameters
-            # Not within the MINUS, where Virtuoso would lose the filter.
+            # Not within the MINUS, where Virtuoso would lose the filter. `||` would run both of its sides.
             self._hidden = (
-                f"MINUS {{ {union(marks[:_MOST])} }} FILTER(!isBlank(?s) || NOT EXISTS {{ {parts} }})"
+                f"MINUS {{ {union(marks[:_MOST])} }} FILTER(IF(isBlank(?s), NOT EXISTS {{ {parts} }}, true))"
             )
             classes, properties = self._count("?s a ?x"), self._count("?s ?x ?o")
         self._classes, self._properties = (
