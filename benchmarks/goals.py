@@ -76,13 +76,15 @@ def latency(root, earlier=100_000):
 
 
 def crowd(root):
+    ideal = (STEPS + 1) * MODEL_S
     with Server(root / "crowd", llm="LLMClient.mock(slow)", setup=SLOW, workers=CROWD) as server:
         server.update(goals(1)[0])
         drain(server, 0.1)
         with peak_memory(server.pid) as memory:
-            took = seconds(lambda: server.update(goals(CROWD)[0]) or drain(server, 0.05))
+            took = seconds(
+                lambda: server.update(goals(CROWD)[0]) or time.sleep(ideal - 1) or drain(server, 0.1)
+            )
         assert len(server.select("SELECT ?run { ?run trails:answer 'Done.' }")) == CROWD + 1
-    ideal = (STEPS + 1) * MODEL_S
     at_most(f"{CROWD} runs at once, over the ideal", took / ideal, 1.2, f"{took:.2f} and {ideal} s")
     at_most("Their memory in MB, the store's included", max(memory), 500)
 

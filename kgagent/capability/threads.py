@@ -46,7 +46,8 @@ class Job(Generic[T]):
     def result(self, check: Callable[[], None] = lambda: None, timeout_s: float = float("inf")) -> T:
         """Wait once for the result. `check` is called now and then, and raises to give up."""
         deadline = time.monotonic() + timeout_s
-        while not self._done.acquire(timeout=max(0, min(POLL_S, deadline - time.monotonic()))):
+        poll_s = POLL_S * min(5, 1 + threading.active_count() // 200)  # or a crowd would do little but wake
+        while not self._done.acquire(timeout=max(0, min(poll_s, deadline - time.monotonic()))):
             check()
             if time.monotonic() >= deadline:
                 raise Overdue

@@ -7,7 +7,7 @@ It never starts work; that is for `workers`.
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 
 from kgagent.agent.halts import Cancel
 from kgagent.agent.lifecycle import cancel_idle, settle
@@ -26,7 +26,7 @@ from kgagent.vocabulary import UNKNOWN_PRINCIPAL
 
 MAX_LOOKUPS = 1000  # past this many subjects, one scan is quicker
 ENDING_S = 2  # how long a worker may still hold a run that has ended
-_RUNS_PER_COMMIT = 1000
+_RUNS_PER_COMMIT = _MOST_FRESH = 1000
 _COMPLETING = {term("a"), term("goalText"), term("plan")}
 _DEFINING = set(map(term, (*authors.DEFINING, *authors.OF_PLANS)))
 _DECIDING = {term("approved")}
@@ -41,6 +41,15 @@ _LIMIT_OF = {
 }
 
 
+@dataclass(frozen=True)
+class Fresh:
+    """A run and its goal as they were just queued, which a worker that starts at once need not read back."""
+
+    record: RunRecord
+    goal: Resource
+    is_current: Callable[[], bool]
+
+
 class Intake:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         self._workspace, self._store, self._settings = workspace, workspace.store, settings
@@ -48,6 +57,7 @@ class Intake:
         self._lock = threading.RLock()
         #: Told of goals' runs whose status has changed; None if another process may have changed any.
         self.on_runs: Callable[[list[RunRecord] | None], None] = lambda _: None
+        self.fresh: dict[str, Fresh] = {}  # only during `on_runs`: later, another process may have had them
 
     def open(self, *, others_write: bool, blank_goals: bool = True) -> None:
         """Watch the store, and catch up on a write that a crash left unexamined."""
@@ -77,7 +87,7 @@ class Intake:
             if change.number != self._examined + 1:  # one was missed, so look at everything
                 change = Change(change.number, change.principal)
             to_review = self._decide(change) | self._steered(change)
-            new = self._new_runs(change)
+            new, fresh = self._new_runs(change)
             if _touched(change, _DEFINING) != set():
                 self._store.commit(authors.wrote_goals(change.principal), Until.SENT)
             for start in range(0, len(new), _RUNS_PER_COMMIT):
@@ -85,17 +95,24 @@ class Intake:
                 self._store.commit(Commit(facts), Until.SENT)
             new = self._retry(change) + new
             self._steer_live(change)
-            self.on_runs([*new, *filter(None, (self.review(run, change.principal) for run in to_review))])
+            moved = list(filter(None, (self.review(run, change.principal) for run in to_review)))
+            self.fresh = fresh
+            try:
+                self.on_runs(new + moved)
+            finally:
+                self.fresh = {}
             if change.principal == UNKNOWN_PRINCIPAL and change.predicates is None:
                 self.on_runs(None)  # perhaps another process's write, whose runs that process has made
             self._examined = change.number
 
-    def _new_runs(self, change: Change) -> list[RunRecord]:
-        found = goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals)
-        first = partial(RunRecord, principal=change.principal)
-        return [
-            self._queued(goal, first(runs.run_iri(goal.iri), goal=goal.iri, queued=now())) for goal in found
-        ]
+    def _new_runs(self, change: Change) -> tuple[list[RunRecord], dict[str, Fresh]]:
+        new, fresh = [], dict[str, Fresh]()
+        for goal in goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals):
+            run = RunRecord(runs.run_iri(goal.iri), principal=change.principal, goal=goal.iri, queued=now())
+            new.append(self._queued(goal, run))
+            if len(fresh) < _MOST_FRESH:
+                fresh[run.iri] = Fresh(run, goal, lambda: self._store.last_change().number == change.number)
+        return new, fresh
 
     def _queued(self, goal: Resource, run: RunRecord) -> RunRecord:
         run.definition = authors.definition(self._store, goal)
@@ -139,13 +156,16 @@ class Intake:
             if subjects is None or run in subjects or budget.goal in subjects:
                 self.steer(run, change.principal)
 
-    def steer(self, run: str, principal: str | None = None) -> Resource:
+    def steer(self, run: str, principal: str | None = None, fresh: Fresh | None = None) -> Resource:
         """Bring a live run's budget in line with the user's triples. Gives its goal."""
         budget = self._workspace.live.get(run)
         if not budget:
             return Resource()
         with budget.steering:
-            goal, is_to_cancel = self._wishes(run, budget.goal)
+            if fresh and fresh.is_current():
+                goal, is_to_cancel = fresh.goal, is_cancelled(fresh.goal)
+            else:
+                goal, is_to_cancel = self._wishes(run, budget.goal)
             if is_to_cancel:
                 budget.halt = Cancel(_cancelled_by(principal), budget)
             elif goal.values:  # a goal that is deleted keeps the limits that it had

@@ -14,7 +14,7 @@ from kgagent.history.records import RunRecord, Status
 from kgagent.runtime import temporal
 from kgagent.runtime.attempts import attempting, is_due
 from kgagent.runtime.caps import Caps
-from kgagent.runtime.intake import Intake
+from kgagent.runtime.intake import Fresh, Intake
 from kgagent.runtime.outages import Outages
 from kgagent.runtime.queue import Queue, Ticket
 from kgagent.runtime.settings import Settings
@@ -60,7 +60,8 @@ class Workers:
         self._queue.add(*(one for one in tickets if self._only is None or one.goal in self._only))
 
     def _start(self, ticket: Ticket) -> None:
-        contextvars.Context().run(Job, lambda: self._work(ticket))  # not inside whichever run made the write
+        work = partial(self._work, ticket, self._intake.fresh.pop(ticket.run, None))
+        contextvars.Context().run(Job, work)  # not inside whichever run made the write
 
     def _retry(self) -> None:
         def got_through(probe: Ticket) -> bool:
@@ -70,15 +71,17 @@ class Workers:
         while not self._closed.wait(POLL_S):
             self._queue.wake(*self._outages.due(got_through))
 
-    def _work(self, ticket: Ticket) -> None:
+    def _work(self, ticket: Ticket, fresh: Fresh | None) -> None:
         status, result = Status.QUEUED, None
         try:
             with self._workspace.claims.holding(ticket.run) as is_ours:
                 if not is_ours:
                     return self._outages.report(ticket, "Another process has this run.", ticket)
-                record = runs.read_run(self._store, ticket.run)
+                record = (
+                    fresh.record if fresh and fresh.is_current() else runs.read_run(self._store, ticket.run)
+                )
                 if is_due(record):
-                    result = self._attempt(ticket, record)
+                    result = self._attempt(ticket, record, fresh)
                 status = record.status
             if status in (Status.WAITING, Status.STOPPED) and (moved := self._intake.review(ticket.run)):
                 self._add([moved])  # its user wrote while it was coming to rest
@@ -92,10 +95,10 @@ class Workers:
         finally:
             self._queue.release(ticket, has_ended=status.is_final)
 
-    def _attempt(self, ticket: Ticket, record: RunRecord) -> PlanResult | None:
+    def _attempt(self, ticket: Ticket, record: RunRecord, fresh: Fresh | None) -> PlanResult | None:
         wait_for = partial(self._put_behind, ticket)
         with attempting(self._workspace, self.caps, record) as attempt:
-            goal = self._intake.steer(record.iri)
+            goal = self._intake.steer(record.iri, fresh=fresh)
             if not self._dispatcher:
                 attempt.execute(goal, wait_for, lambda cause: self._outages.holds(cause, ticket))
             else:

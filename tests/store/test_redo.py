@@ -51,8 +51,7 @@ def recovered(path):
 def test_a_torn_record_is_left_out(tmp_path):
     redo = Redo(tmp_path / "redo", lambda: None)
     for text in ("first", "second"):
-        redo.note(text)
-        assert redo.cover()
+        redo.secure(redo.note(text))
     redo.close()
     (tmp_path / "redo").write_bytes((tmp_path / "redo").read_bytes().replace(b"second", b"sec\0\0\0"))
     assert recovered(tmp_path / "redo") == ["first"]
@@ -63,7 +62,6 @@ def test_a_full_file_is_emptied_only_after_a_sync_of_the_engine(tmp_path):
     redo = Redo(tmp_path / "redo", lambda: synced.extend(noted[len(synced) :]))
     for n in range(12):
         noted.append(f"{n:x}" * (SIZE // 8))
-        redo.note(noted[-1])
-        assert redo.cover()
+        redo.secure(redo.note(noted[-1]))
     redo.close()
     assert synced and synced + recovered(tmp_path / "redo") == noted

@@ -28,7 +28,8 @@ class Redo:
         self._used = 0
         self._lock = threading.RLock()
         self._tail: deque[str | None] = deque()  # commits not yet on disk; None is one that cannot go here
-        self._tail_chars = self._dropped = 0
+        self._tail_chars = self._dropped = self._secured = 0
+        self._securing = threading.Lock()
 
     def recover(self, insert: Callable[[str], None]) -> None:
         """Put in what the last holder had acknowledged."""
@@ -39,21 +40,28 @@ class Redo:
             self._used = len(content)
             self.empty()
 
-    def note(self, inserted: str | None) -> None:
-        """Call once a commit is in line: with its triples, or None if it does more than insert."""
+    def note(self, inserted: str | None) -> int:
+        """Call once a commit is in line, with its triples or None if it does more. Gives the count so far."""
         with self._lock:
             if inserted is None or self._tail_chars + len(inserted) > SIZE // 4:
                 self._drop(len(self._tail))
                 inserted = None
             self._tail.append(inserted)
             self._tail_chars += len(inserted or "")
+            return self._dropped + len(self._tail)
 
     def before_removal(self) -> None:
         with self._lock:
             self.empty()
             self.note(None)
 
-    def cover(self) -> bool:
+    def secure(self, count: int) -> None:
+        """Put the first `count` commits on disk. One caller's sync serves all those who wait behind it."""
+        with self._securing:  # they wake one by one; hundreds at once would fight over the interpreter
+            if count > self._secured and not self._cover():
+                self.sync()
+
+    def _cover(self) -> bool:
         """Put the commits so far on disk. False if that takes a sync of the engine."""
         with self._lock:
             if self._tail and self._tail[0] is None:
@@ -68,6 +76,7 @@ class Redo:
                 except OSError:
                     return False
                 self._drop(len(self._tail))
+                self._secured = self._dropped
             return True
 
     def sync(self) -> None:
@@ -82,6 +91,7 @@ class Redo:
         yield
         with self._lock:
             self._drop(through - self._dropped)
+            self._secured = max(self._secured, through)
 
     def empty(self) -> None:
         with self._lock:

@@ -59,9 +59,9 @@ class Writer:
                 self._submit(_Entry(frame, until))
         else:
             self._submit(_Entry(frame, Until.SENT if until is Until.SYNCED else until))
-            self._redo.note(commit.insert if commit.only_inserts else None)
-            if until is Until.SYNCED and not self._redo.cover():
-                self._redo.sync()
+            count = self._redo.note(commit.insert if commit.only_inserts else None)
+            if until is Until.SYNCED:
+                self._redo.secure(count)
         if self._unreported:
             with suppress(IndexError):
                 raise self._unreported.pop()
