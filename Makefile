@@ -1,17 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-services lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/with-run
 	$(BIN)/kgagent demo
 
 test: .venv/with-test
 	$(BIN)/python -m compileall -q kgagent # once, not in each process that the tests start
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal --slow skip
 
-test-services: .venv/with-test
-	$(BIN)/pytest -q -rs -n 2 --dist loadfile --services
+test-slow: .venv/with-test
+	$(BIN)/pytest -q -rs -n 3 --dist loadfile --slow only
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

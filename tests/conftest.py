@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,26 +12,37 @@ from kgagent.capability import registry
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-#: These start other programs: triple stores, Temporal, Chromium and Compose.
-SERVICES = (
-    "tests/remote/",
-    "tests/runtime/test_temporal.py",
-    "tests/console/test_browser.py",
-    "tests/test_docker.py",
+_ON_OTHER_PROGRAMS = (
+    *("remote/", "runtime/test_temporal.py", "console/test_browser.py", "test_docker.py"),
+    *("server/test_clients.py", "server/test_extension_hosts.py"),
+)
+_LONG = (
+    "faults/",
+    "mcp_protocol/test_stdio.py",
+    "server/test_w3c.py",
+    "runtime/test_kills.py",
+    "runtime/test_walkthrough.py",
 )
 
 
 def pytest_addoption(parser):
-    parser.addoption("--services", action="store_true", help="run only the tests that need other programs")
+    parser.addoption(
+        "--slow", choices=("skip", "only"), help="the tests that are long or need other programs"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    of_services = [item for item in items if item.nodeid.startswith(SERVICES)]
-    if config.getoption("services"):
-        items[:] = of_services
-    else:
-        for item in of_services:
-            item.add_marker(pytest.mark.skip("It needs other programs; `make test-services` runs it."))
+    slow = [
+        item for item in items if item.nodeid.removeprefix("tests/").startswith(_ON_OTHER_PROGRAMS + _LONG)
+    ]
+    if config.getoption("slow") == "only":
+        items[:] = slow
+    elif config.getoption("slow") == "skip":
+        for item in slow:
+            item.add_marker(
+                pytest.mark.skip("It is long or needs another program; `make test-slow` runs it.")
+            )
+    gc.freeze()  # or each collection walks all the libraries that the tests import
 
 
 @pytest.fixture(autouse=True)
