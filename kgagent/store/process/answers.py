@@ -13,7 +13,7 @@ from typing import IO, Any, cast
 from kgagent.store.base import Answer, Form
 from kgagent.store.process.wire import Connection, Request
 
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 256 * 1024  # the first; each costs a round trip, so later ones are four times as large
 
 Piece = tuple[
     Form, str, bytearray, bool
@@ -68,6 +68,7 @@ class _Sink(io.RawIOBase):
     def __init__(self, connection: Connection, form: Form, media_type: str) -> None:
         self._connection = connection
         self._head = form, media_type
+        self._size = CHUNK_BYTES
         self.chunk = bytearray()
 
     def writable(self) -> bool:
@@ -75,8 +76,8 @@ class _Sink(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         self.chunk += data
-        if len(self.chunk) >= CHUNK_BYTES:
+        if len(self.chunk) >= self._size:
             self._connection.send("ok", (*self._head, self.chunk, True))
-            self.chunk = bytearray()
+            self.chunk, self._size = bytearray(), 4 * CHUNK_BYTES
             self._connection.receive()
         return len(data)
