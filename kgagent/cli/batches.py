@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kgagent.cli import goals, terminal, wording
 from kgagent.cli.following import STATUS
 from kgagent.history.records import Status
+from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def describe(progress: "Progress", goals_per_s: float) -> str:
     parts = (
         f"{progress.ended:,}/{progress.goals:,}",
         counts[Status.FAILED] and f"{counts[Status.FAILED]:,} failed",
-        wording.cost(progress.cost_usd) + (f" of about {wording.dollars(estimate)}" if estimate else ""),
+        wording.cost(progress.cost_usd) + (f" of about {dollars(estimate)}" if estimate else ""),
         goals_per_s > 0 and not progress.reason and f"{wording.age(left / goals_per_s)} left",
     )
     return " · ".join(part for part in parts if part)

@@ -10,6 +10,7 @@ from kgagent.cli import terminal, wording
 from kgagent.cli.app import AsJson, Batch, command, opened
 from kgagent.errors import BadInput, NotFound
 from kgagent.history.records import Completion, Status
+from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _show_runs(listed: list[dict[str, Any]]) -> None:
             _standing(run),
             wording.age((now() - (run["queued"] or run["started"])).total_seconds()),
             f"{run['input_tokens'] + run['output_tokens']:,}",
-            wording.dollars(run["cost_usd"]),
+            dollars(run["cost_usd"]),
             f"+{run['triples_added']:,} -{run['triples_removed']:,}",
             terminal.brief(run["text"], room),
         )
@@ -72,6 +73,9 @@ def _show_runs(listed: list[dict[str, Any]]) -> None:
     )
     columns = ("run", "status", "age", "tokens", "cost", "triples", "goal")
     terminal.table(columns, rows, numbers=columns[2:6], whole=columns[:2])
+    for reason in dict.fromkeys(run["reason"] for run in listed if run["status"] is Status.QUEUED):
+        if reason:
+            terminal.note(f"Queued: {reason}")
 
 
 def _standing(run: dict[str, Any]) -> terminal.Part:

@@ -5,6 +5,7 @@ import shlex
 from datetime import UTC, datetime, timedelta
 
 from kgagent.errors import BadInput
+from kgagent.money import dollars
 from kgagent.runtime.settings import Settings, read_settings
 
 LIMIT_FLAGS = {
@@ -19,14 +20,6 @@ _COLOURS = {"Succeeded": "green", "Failed": "red", "Running": "cyan", "Queued": 
 
 def status(name: str) -> tuple[str, str]:
     return str(name), _COLOURS.get(name, "yellow")
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    if 0 < cost < 0.0001:
-        return "<$0.0001"
-    return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
 
 
 def cost(usd: float | None) -> str:

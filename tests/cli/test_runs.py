@@ -14,6 +14,7 @@ from kgagent.llm import LLMClient, Reply
 from kgagent.messages import ToolCall
 from kgagent.runtime.settings import Settings
 from tests.support.providers import Fault, call, results_in
+from tests.support.scripts import until
 
 GATED = '''
 from kgagent import capability
@@ -38,6 +39,13 @@ def once(name, **arguments):
 
 def run_id(outcome):
     return re.search(r"· run (\w+)", outcome.err)[1]
+
+
+def test_the_list_says_why_goals_are_queued(cli, kg):
+    kg.serve_goals()
+    goal = kg.submit("With no model")
+    reason = until(lambda: kg.run(goal).reason)
+    assert f"Queued: {reason[:30]}" in cli("runs").err
 
 
 def test_a_run_can_be_watched_listed_traced_and_replayed(cli, kg, model):

@@ -9,6 +9,7 @@ from flask import Response
 
 from kgagent.errors import BadInput, TimedOut
 from kgagent.history.rdf import now
+from kgagent.money import dollars
 from kgagent.server.console import wording
 from kgagent.server.console.visit import Row, Visit, named, url
 
@@ -64,7 +65,7 @@ def page(visit: Visit) -> Response:
         models=_ranked(models, "knownCostUsd"),
         tools=_ranked(tools, "calls"),
         charts=[
-            chart("Cost by model", wording.money, models, "knownCostUsd"),
+            chart("Cost by model", dollars, models, "knownCostUsd"),
             chart("Tokens by model", wording.amount, models, "tokens"),
             chart("Errors by model and tool", wording.amount, rows, "errors"),
             chart("Mean latency by model", wording.duration, models, "mean"),

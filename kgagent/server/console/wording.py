@@ -8,18 +8,11 @@ from urllib.parse import unquote
 
 import pyoxigraph as ox
 
+from kgagent.money import dollars
 from kgagent.vocabulary import XSD
 
 _MAX_PARSED_CHARS = 200_000  # longer JSON is shown as it was stored
 _UNSEEN = re.compile(r"[\x00-\x08\x0e-\x1b\u202a-\u202e\u2066-\u2069]")
-
-
-def money(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    if 0 < cost < 0.0001:
-        return "<$0.0001"
-    return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
 
 
 def amount(number: float) -> str:
@@ -109,7 +102,7 @@ def kind(term: Any) -> str:
 FILTERS = {
     function.__name__: function
     for function in (
-        *(money, amount, duration, plural, brief, person, utc),
+        *(dollars, amount, duration, plural, brief, person, utc),
         *(parsed, readable, columns, arguments, annotation, kind, visible),
     )
 }
