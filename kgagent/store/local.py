@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -106,8 +106,16 @@ class LocalStore:
         with translated():
             return self.evaluate(query).answer()
 
-    def evaluate(self, query: Query, options: Options | None = None) -> Evaluation:
-        """Like `query`, for a caller that streams the answer to a file, and may have its own options."""
+    def evaluate(
+        self,
+        query: Query,
+        options: Options | None = None,
+        untimed: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> Evaluation:
+        """Like `query`, for a caller that streams the answer to a file, and may have its own options.
+
+        `untimed` is entered while the usual merge is brought up to date, for which no query is to blame.
+        """
         options = options or self._options
         if query.text.startswith(_BOM):
             query = replace(query, text=query.text[1:])
@@ -119,7 +127,9 @@ class LocalStore:
             )
             if not scanned.uses_graph:
                 dataset = Dataset(dataset.default, [])
-            source = self._merges.source(dataset)
+            is_usual = query.view is View.ALL and not (scanned.from_graphs or query.default_graphs)
+            with untimed() if is_usual and self._merges.is_behind(dataset) else nullcontext():
+                source = self._merges.source(dataset)
             with _evaluating(scanned.uses_service):
                 found = source.store.query(
                     scanned.text,

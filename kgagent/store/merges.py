@@ -106,6 +106,12 @@ class Merges:
         with self._up_to_date(dataset.default) as merge:
             return self._from_copy(merge, dataset) if merge.overlaps else Source(self._engine, dataset)
 
+    def is_behind(self, dataset: Dataset) -> bool:
+        merge = self._merges.get(frozenset(dataset.default))
+        if merge is None:
+            return not self._known.issuperset(dataset.default)
+        return bool(merge.backlog) or merge.lock.locked()
+
     def overlap(self, graphs: Collection[Graph]) -> bool:
         if len(graphs) < 2:
             return False

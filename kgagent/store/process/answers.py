@@ -45,12 +45,11 @@ def _fetch(
     with lease as connection:
         while True:
             connection.send(*(request if first else ("more",)))
-            asked = time.monotonic()
             form, media_type, chunk, more = connection.reply(limit_s)
             if not more:
                 break
             if limit_s is not None:
-                limit_s -= time.monotonic() - asked
+                limit_s -= time.monotonic() - connection.timed_from
             try:
                 if first:
                     yield form, media_type

@@ -84,7 +84,7 @@ class Engine:
         self._store = _Store(directory, options, read_only=True, scratch=layout.scratch(folder, os.getpid()))
 
     def on_query(self, connection: Connection, query: Query, options: Options | None) -> Piece:
-        found = self._store.evaluate(query, options)
+        found = self._store.evaluate(query, options, connection.untimed)
         return send_answer(connection, found.form, found.media_type, found.write)
 
     def on_dump(self, connection: Connection, *arguments: Any) -> Piece:

@@ -57,6 +57,7 @@ class Connection:
         self._readable.register(endpoint, select.POLLIN)
         self.unread = bytearray()
         self.closed = False
+        self.timed_from = 0.0  # when the last reply's time limit began
 
     def send(self, *message: Any) -> None:
         self.send_frames(frame(*message))
@@ -78,17 +79,30 @@ class Connection:
     def reply(self, limit_s: float | None = None, progress: Progress | None = None) -> Any:
         """The value that the other end returned. Raises what it raised."""
         while True:
+            self.timed_from = time.monotonic()
             kind, value = self.receive(limit_s)
             if kind == "ok":
                 return value
             if kind == "error":
                 raise value
+            if kind == "pause":
+                self.receive()
+                continue
             try:
                 if progress:
                     progress(*value)
             except BaseException:
                 self.close()  # the reply is still to come
                 raise
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Around work for a reply that its time limit should not count. The limit then begins again."""
+        self.send("pause", None)
+        try:
+            yield
+        finally:
+            self.send("resume", None)
 
     def call(self, *request: Any) -> Any:
         self.send(*request)
