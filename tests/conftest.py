@@ -18,7 +18,11 @@ _ON_OTHER_PROGRAMS = (
 )
 _LONG = (
     "faults/",
-    "mcp_protocol/test_stdio.py",
+    "mcp_protocol/",
+    "cli/test_processes.py",
+    "store/test_folder_faults.py",
+    "server/test_faults.py",
+    "server/test_serve.py",
     "server/test_w3c.py",
     "runtime/test_kills.py",
     "runtime/test_walkthrough.py",
