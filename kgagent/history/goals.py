@@ -43,6 +43,11 @@ def read_each(store: Store, iris: Collection[str], condition: str = "") -> list[
     return list(found.values())
 
 
+def yes_or_no(value: Any) -> bool | None:
+    """What a user's triple says. An answer is final, so any other value, such as "yes", is not guessed at."""
+    return {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
+
+
 def has_triples(store: Store, graph: str) -> bool:
     return bool(select(store, "SELECT ?s { GRAPH ?graph { ?s ?p ?o } } LIMIT 1", graph=IRI(graph)))
 

@@ -6,6 +6,7 @@ from typing import Any
 import pyoxigraph as ox
 
 from kgagent.history.changes import follow, select_each, with_children
+from kgagent.history.goals import yes_or_no
 from kgagent.history.rdf import describe, in_data, in_history, now, select, term, unset
 from kgagent.store.base import Commit, Store
 from kgagent.terms import IRI, from_term
@@ -53,7 +54,7 @@ def answers(store: Store, named: Collection[str] | None) -> dict[str, bool]:
     else:
         names, rows = "?status ?proposal", [[one, ox.NamedNode(iri)] for one in statuses for iri in named]
     own = select_each(store, "?proposal ?status ?yes", pattern, names, rows)
-    given = [(from_term(iri), from_term(status), _yes_or_no(value)) for iri, status, value in own]
+    given = [(from_term(iri), from_term(status), yes_or_no(from_term(value))) for iri, status, value in own]
     found: dict[str, bool] = {}
     for iri, status, is_yes in (*given, *_through_runs(store, named)):
         if is_yes is not None and (status == term(PROPOSED) or not is_yes or named):
@@ -70,12 +71,9 @@ def _through_runs(store: Store, named: Collection[str] | None) -> Iterator[tuple
         names, rows = "?approved ?run", [[approved, ox.NamedNode(iri)] for iri in named]
     said = select_each(store, "?run ?yes", pattern, names, rows)
     for is_yes in (True, False):
-        runs = with_children(store, (run.value for run, value in said if _yes_or_no(value) is is_yes))
+        runs = with_children(
+            store, (run.value for run, value in said if yes_or_no(from_term(value)) is is_yes)
+        )
         for status in map(term, OPEN):
             made = f"?to trails:inRun ?from LATERAL {{ ?to trails:reviewStatus <{status}> }}"
             yield from ((iri, status, is_yes) for _, iri in follow(store, made, runs))
-
-
-def _yes_or_no(value: Any) -> bool | None:
-    """A no is final, so any other value, such as "yes", is no answer."""
-    return {"true": True, "1": True, "false": False, "0": False}.get(str(from_term(value)).lower())

@@ -53,7 +53,7 @@ def limits_now(goal: Resource, settings: Settings, so_far: Limits) -> Limits:
 
 
 def is_cancelled(subject: Resource) -> bool:
-    return any(str(value).lower() in ("true", "1") for value in subject.all("cancel"))
+    return any(map(goals.yes_or_no, subject.all("cancel")))
 
 
 def resources_at(goal: Resource, name: str) -> list[str]:
@@ -88,7 +88,8 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
         review=single(goal, "review", bool) or False,
         plan=plan,
     )
-    _check_sources(workspace, task)
+    if not task.earlier:  # an earlier goal may have left a graph empty
+        _check_sources(workspace, task)
     name, planner = single(goal, "agent", str), single(goal, "planner", str)
     agent = find_agent(workspace, name) if name else Agent.anonymous("react")
     if plan and planner not in (None, "plan_and_execute"):
@@ -117,8 +118,8 @@ def prepare(workspace: Workspace, run: RunRecord, goal: Resource, task: Task) ->
 
 
 def _check_sources(workspace: Workspace, task: Task) -> None:
-    """A misspelt graph would give the answer that nothing is there. An earlier goal may leave one empty."""
-    for graph in set(task.source_graphs) - {task.target_graph, DEFAULT_GRAPH} if not task.earlier else ():
+    """A misspelt graph would give the answer that nothing is there."""
+    for graph in set(task.source_graphs) - {task.target_graph, DEFAULT_GRAPH}:
         if not goals.has_triples(workspace.store, graph):
             raise BadInput(f"The trails:sourceGraph <{graph}> has no triples; check its IRI.")
 

@@ -32,7 +32,6 @@ _DEFINING = set(map(term, (*authors.DEFINING, *authors.OF_PLANS)))
 _DECIDING = {term("approved")}
 _RETRYING = {term("retry")}
 _STEERING = {term("cancel"), *map(term, runs.LIMITS)}
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _LIMIT_OF = {
     "MaxSteps": "max_steps",
     "MaxTokens": "max_tokens",
@@ -138,8 +137,8 @@ class Intake:
         roots = set()
         for call, run in goals.answered_calls(self._store, _touched(change, _DECIDING)):
             said = goals.read(self._store, call)
-            answers = {_BOOLEANS.get(str(value).lower()) for value in said.all("approved")} - {None}
-            if not answers:  # such as "yes": an answer is final, so it is not guessed
+            answers = set(map(goals.yes_or_no, said.all("approved"))) - {None}
+            if not answers:
                 continue
             reason = said.get("reason") or said.get("rdfs_comment")
             decision = Decision(all(answers), change.principal, None if reason is None else str(reason))
