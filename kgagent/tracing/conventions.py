@@ -73,14 +73,12 @@ def reports_tokens(attributes: Attributes) -> bool:
 
 def step_texts(attributes: Attributes) -> tuple[str | None, str | None]:
     """The input and the output of a tool's span or a plain one, as JSON."""
-    input = take(attributes, "gen_ai.tool.call.arguments", "input.value")
-    result = take(attributes, "gen_ai.tool.call.result", "output.value")
-    return _json(input, attributes.pop("input.mime_type", None)), _json(
-        result, attributes.pop("output.mime_type", None)
-    )
+    return _json(attributes, "input", "arguments"), _json(attributes, "output", "result")
 
 
-def _json(value: Any, media_type: Any) -> str | None:
+def _json(attributes: Attributes, side: str, part: str) -> str | None:
+    value = take(attributes, f"gen_ai.tool.call.{part}", f"{side}.value")
+    media_type = take(attributes, f"{side}.mime_type")
     return None if value is None else as_json(value if media_type == "text/plain" else parsed(value))
 
 
@@ -89,19 +87,16 @@ def agent_texts(attributes: Attributes) -> tuple[str | None, str | None]:
     asked = take(attributes, "gen_ai.input.messages", "pydantic_ai.all_messages")
     said = take(attributes, "gen_ai.output.messages")
     input, output = take(attributes, "input.value"), take(attributes, "final_result", "output.value")
-    return _last(_either(asked, input, "user"), "user"), _last(
-        _either(said, output, "assistant"), "assistant"
-    )
+    return _last_text(asked, input, "user"), _last_text(said, output, "assistant")
 
 
 def _either(messages: Any, value: Any, role: str) -> list[Message]:
     return read_value(value, role) if messages is None else read_messages(messages, role)
 
 
-def _last(messages: list[Message], role: str) -> str | None:
-    return next(
-        (as_text(one.content) for one in reversed(messages) if one.role == role and one.content), None
-    )
+def _last_text(messages: Any, value: Any, role: str) -> str | None:
+    texts = [one.content for one in _either(messages, value, role) if one.role == role and one.content]
+    return as_text(texts[-1]) if texts else None
 
 
 def exchange_of(attributes: Attributes, default_model: str) -> Exchange:
@@ -115,15 +110,14 @@ def exchange_of(attributes: Attributes, default_model: str) -> Exchange:
     cost = _number(take(attributes, COST, "llm.cost.total", "operation.cost", "gen_ai.usage.cost"))
     if cost is None:
         cost = price(model, f"https://{attributes.get('server.address', '')}", usage)
-    reasons = attributes.get("gen_ai.response.finish_reasons") or attributes.get("llm.finish_reason")
+    reasons = attributes.get("gen_ai.response.finish_reasons") or attributes.get("llm.finish_reason") or ""
     stop = _STOPS.get(str(reasons[0] if isinstance(reasons, list) else reasons), "end")
     first = next((one for one in said if one.role == "assistant"), Message("assistant", ""))
     provider = take(attributes, "gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
     given = parsed(attributes.get("llm.invocation_parameters"))
+    parameters = given if isinstance(given, dict) else {}
     max_tokens, temperature = (
-        _number(
-            attributes.pop(f"gen_ai.request.{name}", given.get(name) if isinstance(given, dict) else None)
-        )
+        _number(attributes.pop(f"gen_ai.request.{name}", parameters.get(name)))
         for name in ("max_tokens", "temperature")
     )
     return Exchange(

@@ -14,11 +14,12 @@ from kgagent.tracing.values import as_json, as_name, as_text, parsed
 
 T = TypeVar("T")
 
-_ROLES = {"system": "system", "developer": "system"} | dict.fromkeys(
-    ("assistant", "model", "ai"), "assistant"
-)
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("assistant", "model", "ai"), "assistant"),
+}
 _SPEAKERS = (*_ROLES, "user", "human", "tool")
-_READ_PARTS = ("text", "tool_call", "tool_use", "tool_call_response", "tool_result")
+_CALL_PARTS, _RESULT_PARTS = ("tool_call", "tool_use"), ("tool_call_response", "tool_result")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def read_value(given: Any, role: str) -> list[Message]:
 
 def _is_chat(one: dict[str, Any]) -> bool:
     if "role" not in one:
-        return one.get("type") in _READ_PARTS
+        return one.get("type") in ("text", *_CALL_PARTS, *_RESULT_PARTS)
     return str(one["role"]).lower() in _SPEAKERS and bool(one.keys() & {"content", "parts", "tool_calls"})
 
 
@@ -79,7 +80,8 @@ def _are_parts(value: Any) -> bool:
 def _split(given: dict[str, Any]) -> Iterator[Message]:
     """Each tool result is a message of its own. Parts such as images and thinking are kept as JSON."""
     content: Any = given.get("parts", given.get("content"))
-    if given["role"] == "tool" and not _are_parts(content):
+    has_results = _are_parts(content) and any(part["type"] in _RESULT_PARTS for part in content)
+    if given["role"] == "tool" and not has_results:  # OpenAI's form, in which all of it is one result
         content = [{"type": "tool_result", "id": given.get("tool_call_id"), "content": content}]
     elif not _are_parts(content):
         content = [] if content is None else [{"type": "text", "text": content}]
@@ -88,9 +90,9 @@ def _split(given: dict[str, Any]) -> Iterator[Message]:
     for part in content:
         if part["type"] == "text":
             texts.append(as_text(_first(part, "text", "content"), MAX_OUTPUT_CHARS))
-        elif part["type"] in ("tool_call", "tool_use"):
+        elif part["type"] in _CALL_PARTS:
             calls.append(_call(part))
-        elif part["type"] in ("tool_call_response", "tool_result"):
+        elif part["type"] in _RESULT_PARTS:
             answers = ToolCall(as_text(_first(part, "name")), "", as_text(_first(part, "tool_use_id", "id")))
             result = as_text(_first(part, "response", "result", "content"), MAX_OUTPUT_CHARS)
             yield Message("tool", result, answers=answers, is_error=bool(part.get("is_error")))

@@ -146,9 +146,9 @@ def _of_completion(step: Completion) -> Attributes:
 
 
 def _finish(step: Completion) -> str:
-    return (
-        "error" if step.error else "tool_call" if step.reply.calls else _FINISH.get(step.reply.stop, "stop")
-    )
+    if step.error:
+        return "error"
+    return "tool_call" if step.reply.calls else _FINISH.get(step.reply.stop, "stop")
 
 
 def _messages(messages: list[Message]) -> str:

@@ -56,7 +56,7 @@ def ingest(workspace: Workspace, principal: str, batch: Batch) -> None:
         if not is_ours:
             raise StoreUnavailable("Too many spans are waiting to be stored; try again shortly.")
         stored, pruned = received.read_spans(store, arrived), received.pruned(store, arrived)
-        workspace.catalogue.toolset(())
+        workspace.catalogue.toolset(())  # stores the empty list of tools, which each traced run names
         commits: list[Commit] = []
         changed: list[PlacedRun] = []
         for top, spans in arrived.items():
@@ -114,19 +114,15 @@ def _difference(old: dict[str, Record], new: dict[str, Record]) -> Commit:
 
 def _texts(batch: Batch, old: dict[str, Span], new: dict[str, Span]) -> Commit:
     """The messages and tool lists that the trace has come to use, or no longer uses."""
-    before, after = (
-        {
-            iri
-            for span in spans.values()
-            if span.prompt
-            for iri in (*span.prompt.parts, span.prompt.toolset)
-            if iri
-        }
-        for spans in (old, new)
-    )
+    before, after = _used(old.values()), _used(new.values())
     facts = (batch.toolsets.get(iri) or describe_message(iri, batch.messages[iri]) for iri in after - before)
     unused = tuple(iri for iri in before - after if iri.startswith("urn:kgagent:message:"))
     return Commit("".join(facts), sweep=unused)
+
+
+def _used(spans: Iterable[Span]) -> set[str]:
+    prompts = (span.prompt for span in spans if span.prompt)
+    return {iri for prompt in prompts for iri in (*prompt.parts, prompt.toolset) if iri}
 
 
 def _joined(commits: list[Commit]) -> Commit:

@@ -69,10 +69,8 @@ def failure(sentence: str, *, is_json: bool) -> bytes:
 
 
 def read(request: ExportTraceServiceRequest) -> Batch:
-    if (
-        sum(len(scope.spans) for one in request.resource_spans for scope in one.scope_spans)
-        > MAX_SPANS_PER_REQUEST
-    ):
+    count = sum(len(scope.spans) for one in request.resource_spans for scope in one.scope_spans)
+    if count > MAX_SPANS_PER_REQUEST:
         raise TooLarge(f"A request may have {MAX_SPANS_PER_REQUEST:,} spans; send smaller batches.")
     batch = Batch()
     for one in request.resource_spans:
@@ -80,10 +78,9 @@ def read(request: ExportTraceServiceRequest) -> Batch:
             key: value for key, value in _attributes(one.resource.attributes).items() if key in _SERVICE
         }
         for span in (span for scope in one.scope_spans for span in scope.spans):
-            ids = len(span.trace_id), len(span.span_id), len(span.parent_span_id) or 8
-            if ids != (16, 8, 8) or not (
-                any(span.trace_id) and any(span.span_id) and span.start_time_unix_nano
-            ):
+            sizes = len(span.trace_id), len(span.span_id), len(span.parent_span_id) or 8
+            has_ids = sizes == (16, 8, 8) and any(span.trace_id) and any(span.span_id)
+            if not (has_ids and span.start_time_unix_nano):
                 batch.reject(1, "A span needs a trace id of 16 bytes, a span id of 8, and a start time.")
             elif found := _span(span, service, batch):
                 batch.traces[span.trace_id.hex()].append(found)

@@ -52,11 +52,9 @@ class TraceJournal(Journal):
         if commit.add or commit.remove:  # a change to the user's data is no mere record
             return super().write(commit, until)
         if not self.is_broken:
-            is_written = False
             with harmless(self.workspace):
-                super().write(commit, until)
-                is_written = True
-            self.is_broken |= not is_written
+                return super().write(commit, until)
+            self.is_broken = True
         return None
 
     def settle(self, until: Until = Until.SENT) -> None:
@@ -91,14 +89,12 @@ def begin_run(workspace: Workspace, record: RunRecord, above: Position | None) -
     assert record.task
     record.status, record.started = Status.RUNNING, record.started or now()
     if above:
-        record.parent, record.started_by = (
-            above.execution.record.iri,
-            above.inside.iri if above.inside else None,
-        )
+        record.parent = above.execution.record.iri
+        record.started_by = above.inside.iri if above.inside else None
         above.execution.has_children = True
     journal = TraceJournal(workspace, record)
     with harmless(workspace):
-        workspace.catalogue.toolset(())
+        workspace.catalogue.toolset(())  # stores the empty list of tools, which each traced run names
     journal.write(Commit(traced.describe_run(record, None)))
     lineage = (record.iri, *(above.execution.lineage if above else ()))
     # There is no planner to enter again, so nothing in a trace can wait for approval.
@@ -123,6 +119,7 @@ def end_run(
 
 
 def catch_up(position: Position) -> None:
+    """Put a call that has outlasted its trace into the run's totals."""
     journal = position.execution.journal
     if isinstance(journal, TraceJournal) and journal.run.ended:
         journal.settle()

@@ -78,13 +78,8 @@ class Span:
         ctx: Context | None = None,
         call_id: str = "",
     ) -> None:
-        self._task, self._kind, self._principal, self._ctx, self._call_id = (
-            task,
-            kind,
-            principal,
-            ctx,
-            call_id,
-        )
+        self._task, self._kind, self._call_id = task, kind, call_id
+        self._principal, self._ctx = principal, ctx
         self._input: str | None = None  # as JSON, taken at once since the caller may change the value later
         self._output: str | None = None
         self._attributes: dict[str, Any] = {}
@@ -133,7 +128,7 @@ class Span:
             raise BadInput("A span can be entered once; call kgagent.span or kgagent.trace again.")
         outer = self._inside = context(self._ctx)
         self._started, above = now(), open_position(outer)
-        if outer.position and not above:
+        if outer.position and not above:  # in a planner, or a capability that has timed out
             return self
         if not above or (self._kind is Kind.AGENT and recording.is_traced(above)):
             principal = principal_iri(self._principal or outer.principal)
@@ -143,10 +138,10 @@ class Span:
             self._inner = above
         else:
             self._place = above
-            is_open = self._kind is Kind.TOOL and recording.is_ambiguous(
+            awaits_input = self._kind is Kind.TOOL and recording.is_ambiguous(
                 above, self._task.text, self._call_id
             )
-            if not is_open and self._kind is not Kind.LLM:
+            if not awaits_input and self._kind is not Kind.LLM:
                 self._position()
         self._inside = _Inside(outer, above, self._position)
         self._inside.replaces = current.running.get()
@@ -210,11 +205,8 @@ class _Inside(Context):
     replaces: current.Recorder | None = None  # what was running when the span was entered
 
     def __init__(self, outer: Context, place: Position, position: Callable[[], Position]) -> None:
-        self.workspace, self.principal, self.is_over = (
-            outer.workspace,
-            place.execution.record.principal,
-            False,
-        )
+        self.workspace, self.principal = outer.workspace, place.execution.record.principal
+        self.is_over = False
         self._outer, self._position = outer, position
 
     @property

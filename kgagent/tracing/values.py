@@ -24,8 +24,7 @@ def as_json(value: Any, limit: int = MAX_CHARS) -> str:
     try:
         text = output.to_json(value)
     except Exception:
-        text = _shown(value)
-        return compact_json(cut(text, limit))
+        return compact_json(cut(_shown(value), limit))
     return text if len(text) <= limit else compact_json(cut(value if isinstance(value, str) else text, limit))
 
 

@@ -166,3 +166,11 @@ def test_data_that_resembles_messages_is_kept_whole(kg, text):
     assert (record.task.text, record.answer) == (text, text)
     assert [one["content"] for one in kg.prompt(f"{RUN}/1")["messages"]] == [text]
     assert kg.query("ASK { ?call a trails:LLMCompletion ; ?says ?text }", text=text)
+
+
+def test_a_tools_message_in_parts_is_a_result_and_not_the_users(kg):
+    said = [{"role": "tool", "tool_call_id": "c1", "content": [{"type": "text", "text": "3 degrees"}]}]
+    attributes = chat(1, 1) | {"gen_ai.input.messages": json.dumps(said), "llm.finish_reason": []}
+    send(kg, [span(1, 0, "chat", 0, 1, attributes)])
+    (message,) = kg.prompt(f"{RUN}/1")["messages"]
+    assert (message["role"], "3 degrees" in message["content"]) == ("tool", True)
