@@ -102,8 +102,13 @@ class Commit:
     only_if: tuple[str, str, str] | None = None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it only sets the history's triples, and so does the same whatever the store holds."""
+        return not (self.erase or self.sweep or self.add or self.remove or self.only_if)
+
+    @property
     def only_inserts(self) -> bool:
-        return not (self.unset or self.erase or self.sweep or self.add or self.remove or self.only_if)
+        return self.is_plain and not self.unset
 
 
 class Until(Enum):

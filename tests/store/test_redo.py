@@ -1,67 +1,116 @@
-"""Commits that are synced without waiting for the engine."""
+"""Commits that are on disk before the engine has them."""
 
+import shutil
 import subprocess
 import sys
+from contextlib import closing
 
+import pyoxigraph as ox
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from kgagent.store.base import Query, View
+from kgagent.store.base import Commit, Query, Until, View
 from kgagent.store.folder import FolderStore
-from kgagent.store.process import layout
+from kgagent.store.local import LocalStore
+from kgagent.store.process import layout, redo
 from kgagent.store.process.redo import SIZE, Redo
 from kgagent.store.results import solutions
 
+STATUS = (("x:s", "x:status"),)
 CRASH = """
 import os, signal, sys, pathlib, psutil
 from kgagent.store.base import Commit, Until
 from kgagent.store.folder import FolderStore
 
 store = FolderStore(pathlib.Path(sys.argv[1]))
-store.commit(Commit("<x:s> <x:status> <x:running> ."), Until.SYNCED)
-store.commit(Commit("<x:s> <x:status> <x:done> .", (("x:s", "x:status"),)), Until[sys.argv[2]])
-store.commit(Commit("<x:s> <x:step> <x:1> ."), Until.SYNCED)
+store.commit(Commit("<x:s> <x:status> <x:running> ."), Until.APPLIED)
+store.commit(Commit("<x:s> <x:step> <x:1> ."), Until.APPLIED)
 children = psutil.Process().children(recursive=True)
 for child in children:
     child.suspend()  # so the engine never gets what follows
 store.commit(Commit("<x:s> <x:step> <x:2> ."), Until.SENT)
-store.commit(Commit("<x:s> <x:step> <x:3> ."), Until.SYNCED)
+store.commit(Commit("<x:s> <x:status> <x:done> .", (("x:s", "x:status"),)), Until[sys.argv[2]])
 for child in children:
     child.kill()
 os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
+def facts(store):
+    _, rows = solutions(store.query(Query("SELECT ?p ?o { GRAPH ?g { <x:s> ?p ?o } }", View.OWN)))
+    return sorted((row[1].value, row[0].value) for row in rows)
+
+
 @pytest.mark.parametrize("until", ["SENT", "SYNCED"])
-def test_synced_commits_outlive_an_engine_that_never_got_them_and_no_removal_is_undone(tmp_path, until):
+def test_commits_outlive_an_engine_that_never_got_them(tmp_path, until):
     assert subprocess.run([sys.executable, "-c", CRASH, tmp_path, until], timeout=60).returncode == -9
-    store = FolderStore(tmp_path)
-    _, rows = solutions(store.query(Query("SELECT ?o { GRAPH ?g { <x:s> ?p ?o } }", View.OWN)))
-    store.close()
-    assert sorted(row[0].value for row in rows) == ["x:1", "x:2", "x:3", "x:done"]
+    with closing(FolderStore(tmp_path)) as store:
+        assert [value for value, _ in facts(store)] == ["x:1", "x:2", "x:done"]
     assert not (tmp_path / layout.REDO).read_bytes().strip(b"\0")
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with closing(FolderStore(tmp_path_factory.mktemp("redo"))) as store:
+        yield store
+
+
+DATA = (ox.Quad(ox.NamedNode("x:a"), ox.NamedNode("x:b"), ox.NamedNode("x:c")),)
+COMMITS = st.builds(
+    lambda predicate, value, more: Commit(f"<x:s> <x:{predicate}> <x:{value}> .", **more),
+    st.sampled_from(["status", "step"]),
+    st.integers(0, 3),
+    st.sampled_from(
+        [{}, {"unset": STATUS}, {"erase": ("x:s",)}, {"add": DATA}, {"add": DATA, "unset": STATUS}]
+    ),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(COMMITS, st.sampled_from(Until)), max_size=8))
+def test_applying_the_file_again_changes_nothing(store, writes):
+    store.commit(Commit(erase=("x:s",)))
+    for commit, until in writes:
+        store.commit(commit, until)
+    before, copy = facts(store), LocalStore()
+    copy.commit(Commit("".join(f"<x:s> <{predicate}> <{value}> .\n" for value, predicate in before)))
+    for commit in recovered(store.path / layout.REDO):
+        copy.commit(commit)
+    assert facts(copy) == before
+
+
+def test_a_removal_is_synced_before_the_engine_has_it(store, monkeypatch):
+    """Or after a power cut the commits before it could be applied over it."""
+    on_disk = []
+    store.commit(Commit("<x:s> <x:status> <x:running> ."), Until.SYNCED)
+    monkeypatch.setattr(redo, "sync_data", lambda _: on_disk.append((store.path / layout.REDO).read_bytes()))
+    store.commit(Commit("<x:s> <x:status> <x:over> .", STATUS), Until.SENT)
+    assert ("x:over", "x:status") in facts(store)
+    assert b"x:over" in on_disk[-1]
+
+
 def recovered(path):
-    found, redo = [], Redo(path, lambda: None)
-    redo.recover(found.append)
-    redo.close()
+    found, copy = [], shutil.copy(path, path.parent.with_suffix(".redo"))
+    with closing(Redo(copy, lambda: None)) as file:
+        file.recover(found.append)
     return found
 
 
 def test_a_torn_record_is_left_out(tmp_path):
-    redo = Redo(tmp_path / "redo", lambda: None)
-    for text in ("first", "second"):
-        redo.secure(redo.note(text))
-    redo.close()
+    with closing(Redo(tmp_path / "redo", lambda: None)) as file:
+        for text in ("first", "second"):
+            assert file.append(Commit(text, STATUS), is_hurried=True)
     (tmp_path / "redo").write_bytes((tmp_path / "redo").read_bytes().replace(b"second", b"sec\0\0\0"))
-    assert recovered(tmp_path / "redo") == ["first"]
+    assert [(one.insert.split("\n")[1], one.unset) for one in recovered(tmp_path / "redo")] == [
+        ("first", STATUS)
+    ]
 
 
 def test_a_full_file_is_emptied_only_after_a_sync_of_the_engine(tmp_path):
-    noted, synced = [], []
-    redo = Redo(tmp_path / "redo", lambda: synced.extend(noted[len(synced) :]))
-    for n in range(12):
-        noted.append(f"{n:x}" * (SIZE // 8))
-        redo.secure(redo.note(noted[-1]))
-    redo.close()
-    assert synced and synced + recovered(tmp_path / "redo") == noted
+    texts, appended, synced = [f"{n:x}" * (SIZE // 8) for n in range(12)], [], []
+    with closing(Redo(tmp_path / "redo", lambda: synced.extend(appended[len(synced) :]))) as file:
+        for text in texts:
+            assert file.append(Commit(text), is_hurried=True)
+            appended.append(text)
+    assert synced and synced + [one.insert.strip() for one in recovered(tmp_path / "redo")] == texts

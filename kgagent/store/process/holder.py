@@ -12,7 +12,6 @@ from kgagent.errors import KGAgentError, StoreUnavailable, TimedOut
 from kgagent.store.base import (
     Answer,
     Change,
-    Commit,
     GraphName,
     Options,
     Progress,
@@ -73,8 +72,8 @@ class Holder:
     def change(self, write: Write, options: Options, ticket: str | None, progress: Progress | None) -> Change:
         """Apply a write to the user's graphs, unless one with this guest's `ticket` already was."""
         with self._watchers.lock:
-            if isinstance(write, Commit) and (write.unset or write.erase or write.sweep):
-                self._writer.before_removal()
+            if not isinstance(write, Update):
+                self._writer.make_way(write)
             self._writer.catch_up()
             self._watchers.tell(self._changes.refresh())
             if number := ticket and self._claims.find(ticket, self._changes.last.number):

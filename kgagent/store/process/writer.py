@@ -2,6 +2,7 @@
 
 It has no thread. Callers queue their commits and take turns on one connection, and whoever has the turn sends
 and settles everyone's. So a lone caller talks to the worker directly, and concurrent ones share a sync.
+A commit that is in the redo file waits here for others, or for a read, since waking the worker is costly.
 """
 
 import threading
@@ -11,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgagent.errors import BadInput, KGAgentError, StoreUnavailable
-from kgagent.store.base import Commit, Until
+from kgagent.store.base import Commit, Load, Until
 from kgagent.store.process import wire
 from kgagent.store.process.redo import Redo
 from kgagent.store.process.wire import Connection
 from kgagent.store.process.worker import ATTEMPTS, Lost, MainWorker, Worker, closed
 
+BATCH_BYTES = 8 << 10  # of commits that are sent together
 BACKLOG = 1000  # unacknowledged commits, past which even `Until.SENT` waits
 BACKLOG_BYTES = 16 << 20
 _HARMLESS_BYTES = 1 << 20  # a smaller commit is never what killed a worker
@@ -39,75 +41,80 @@ class Writer:
     def __init__(self, main: MainWorker, redo: Path) -> None:
         self.version = 0  # grows whenever commits are acknowledged
         self._main = main
+        self._order = threading.Lock()  # keeps the redo file in the line's order
         self._turns = threading.Condition(threading.Lock())
         self._busy = False
         self._closed = False
         self._queued: deque[_Entry] = deque()
         self._sent: list[_Entry] = []  # and not yet acknowledged
-        self._backlog_bytes = 0
+        self._queued_bytes = self._backlog_bytes = 0
         self._unreported: deque[KGAgentError] = deque(maxlen=1)  # from commits that nobody waited for
         self._connect(main.get())
-        self._redo = Redo(redo, lambda: self._submit(_Entry(b"", Until.SYNCED)))
-        self._redo.recover(self._insert_again)
+        self._redo = Redo(redo, self.sync)
+        self._redo.recover(lambda commit: self._line_up(_Entry(wire.frame("commit", commit), Until.SENT)))
+        if self._unreported:
+            wire.log.error("A commit from before the last stop is left out: %s", self._unreported.pop())
 
     def commit(self, commit: Commit, until: Until) -> None:
-        frame = wire.frame("commit", commit)
-        if not commit.only_inserts:
-            self._redo.before_removal()
-        if until is Until.SYNCED and (self._must_wait() or not commit.only_inserts):
-            with self._redo.syncing():
-                self._submit(_Entry(frame, until))
-        else:
-            self._submit(_Entry(frame, Until.SENT if until is Until.SYNCED else until))
-            count = self._redo.note(commit.insert if commit.only_inserts else None)
-            if until is Until.SYNCED:
-                self._redo.secure(count)
+        entry = _Entry(wire.frame("commit", commit), until)
+        with self._order:
+            is_logged = self._redo.append(commit, is_hurried=until is not Until.APPLIED)
+            if is_logged and until is Until.SYNCED:
+                entry.until = Until.SENT
+            self._line_up(entry)
+        if not is_logged or entry.until is not Until.SENT or self._queued_bytes > BATCH_BYTES:
+            self._deliver(entry)
+        if is_logged and until is Until.SYNCED:
+            self._redo.secure()
         if self._unreported:
             with suppress(IndexError):
                 raise self._unreported.pop()
 
-    def before_removal(self) -> None:
-        """Call before anything is taken out of the history by another way than `commit`."""
-        self._redo.before_removal()
+    def make_way(self, write: Commit | Load) -> None:
+        """Call before a write that reaches the history by another way than `commit`."""
+        inserted = write.record if isinstance(write, Load) else write.insert
+        removes = isinstance(write, Commit) and (write.unset or write.erase or write.sweep)
+        with self._order:
+            if removes or self._redo.could_undo(inserted):
+                self._redo.empty()
 
     def catch_up(self) -> None:
         """Wait until the commits so far are applied."""
         if self._backlog_bytes:
-            self._submit(_Entry(b"", Until.APPLIED))
+            self._deliver(self._line_up(_Entry(b"", Until.APPLIED)))
 
     def sync(self) -> None:
-        """Wait until every write so far, of any kind, is on disk."""
-        self._redo.sync()
+        """Wait until the engine has every write so far, of any kind, on disk."""
+        self._deliver(self._line_up(_Entry(b"", Until.SYNCED)))
 
     def close(self) -> None:
-        """Raises if a commit is lost that its caller took for sent."""
-        try:
-            if self._backlog_bytes or not self._worker.disk_error:
-                self._redo.empty()
-                self._submit(_Entry(b"", Until.SYNCED), last=True)
-        finally:
-            self._closed = True
-            self._connection.close()
-            self._redo.close()
+        """Raises if the engine may lack a commit that its caller took for sent."""
+        with self._order:
+            try:
+                if self._backlog_bytes or not self._worker.disk_error:
+                    self.sync()
+                    self._redo.empty()
+            finally:
+                self._closed = True
+                self._connection.close()
+                self._redo.close()
         if self._unreported:
             raise self._unreported.pop()
 
-    def _insert_again(self, triples: str) -> None:
-        try:
-            self._submit(_Entry(wire.frame("commit", Commit(triples)), Until.APPLIED))
-        except BadInput as error:
-            wire.log.error("Commits that the store had rejected before its last stop are left out: %s", error)
-
-    def _submit(self, entry: _Entry, *, last: bool = False) -> None:
+    def _line_up(self, entry: _Entry) -> _Entry:
         with self._turns:
             if self._closed:
                 raise closed()
-            self._closed = last
             self._queued.append(entry)
+            self._queued_bytes += len(entry.frame)
             self._backlog_bytes += len(entry.frame)
             if entry.until is Until.SENT and self._must_wait():
                 entry.until = Until.APPLIED
-            waits = entry.until is not Until.SENT
+        return entry
+
+    def _deliver(self, entry: _Entry) -> None:
+        waits = entry.until is not Until.SENT
+        with self._turns:
             while waits and self._busy and not entry.done:
                 self._turns.wait()
             my_turn = not (self._busy or entry.done)
@@ -136,7 +143,7 @@ class Writer:
                         return
                     frames = self._take_queued()
                 with suppress(Lost), self._worker.writing():  # the next `_settle` sends them again
-                    self._connection.send_frames(frames)
+                    self._send(frames)
         except BaseException:
             with self._turns:
                 self._busy = False
@@ -146,7 +153,12 @@ class Writer:
     def _take_queued(self) -> bytes:
         entries = [self._queued.popleft() for _ in range(len(self._queued))]
         self._sent += entries
+        self._queued_bytes = 0
         return b"".join([entry.frame for entry in entries])
+
+    def _send(self, frames: bytes) -> None:
+        self._redo.secure_removals()
+        self._connection.send_frames(frames)
 
     def _settle(self) -> None:
         """Have every commit acknowledged, through as many restarts as that takes."""
@@ -173,7 +185,7 @@ class Writer:
         frames = self._take_queued()
         sync = any(entry.until is Until.SYNCED for entry in self._sent)
         with self._worker.writing():
-            self._connection.send_frames(frames + _SETTLE[sync])
+            self._send(frames + _SETTLE[sync])
             rejected = self._connection.reply()
         commits = [entry for entry in self._sent if entry.frame]
         self.version += bool(commits)
