@@ -125,7 +125,7 @@ def _likeness(word: str, other: str) -> float:
 
 def _typos(a: str, b: str, most: int) -> int:
     """Letters added, dropped, changed or swapped; any number above `most` stands for more."""
-    if abs(len(a) - len(b)) > most:
+    if abs(len(a) - len(b)) > most or len({*a} - {*b}) > most:  # which settles most pairs of words
         return most + 1
     same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     a, b = a[same:], b[same:]
