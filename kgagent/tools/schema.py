@@ -135,7 +135,8 @@ class _Survey:
         )
 
     def _count(self, pattern: str) -> Counts:
-        pattern = f"{self._scope} {pattern}"
+        if self._scope:  # which reaches a resource once for each of its classes
+            pattern = f"{{ SELECT DISTINCT ?s ?x ?o {{ {self._scope} {pattern} }} }}"
         if self._is_sample:
             pattern = f"{{ SELECT ?s ?x {{ {pattern} }} LIMIT {_SAMPLE} }}"
         text = f"SELECT ?x (COUNT(*) AS ?n) {{ {pattern} {self._hidden} FILTER isIRI(?x) }} GROUP BY ?x"

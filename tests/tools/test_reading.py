@@ -170,6 +170,12 @@ def test_the_schema_leaves_out_goals_and_is_kept_until_the_data_changes(library,
     assert "<urn:more> (1)" in call("kg.schema")
 
 
+def test_a_classs_schema_counts_a_resource_once_though_it_also_has_a_subclass(library):
+    library.update(f"INSERT DATA {{ <{EX}b1> a <{EX}Book> }}")
+    summary = call("kg.schema", type="ex:Book")
+    assert all(count in summary for count in ("ex:Book (1)", "ex:Novel (2)", "ex:author (2)"))
+
+
 def test_more_schemas_than_are_kept(library, monkeypatch):
     monkeypatch.setattr(schema, "_KEPT", 1)
     assert call("kg.schema", type="ex:Book") != call("kg.schema", type="ex:Person")
