@@ -65,6 +65,14 @@ def test_typed_names_and_numeric_ids_are_found_and_marks_break_a_tie(kg):
     assert found("K3671320550") == ["<urn:e>"]
 
 
+def test_an_isbn_is_found_however_it_is_grouped(kg):
+    kg.update("""INSERT DATA { <urn:a> <urn:isbn> "978-0-06-051275-0" . <urn:b> <urn:isbn> "9780141439518" .
+        <urn:c> <urn:isbn> "ISBN 0-8044-2957-X" . <urn:d> <urn:isbn> "978-0-06-051276-7" }""")
+    meant = {"9780060512750": "a", "978-0060512750": "a", "978-0-14-143951-8": "b", "080442957X": "c"}
+    assert {text: found(text)[:1] for text in meant} == {text: [f"<urn:{x}>"] for text, x in meant.items()}
+    assert found("9780060512750") == ["<urn:a>"]
+
+
 def test_a_class_finds_its_one_member_among_many_namesakes(kg):
     kg.load(data=LIBRARY + "".join(f'ex:n{n} rdfs:label "Sult" .' for n in range(300)))
     kg.update(f'INSERT DATA {{ <{EX}b3> a <{EX}Novel> ; rdfs:label "Sult and Other Stories" }}')

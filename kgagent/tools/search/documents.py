@@ -15,7 +15,7 @@ from kgagent.tools.search.words import name_of, place_root, singular, stem, typo
 from kgagent.tools.source import Candidates, Lookup
 
 #: Raise it with any change to the documents or their words, and stored indexes are built again.
-VERSION = 3
+VERSION = 4
 
 _TYPO_SCORE = 6.0  # about what BM25 gives a fairly rare word
 

@@ -98,6 +98,9 @@ def _match(query: Name, text: str) -> _Match:
     for j, other in enumerate(name.words):
         if span := query.joins.get(stem(other)):
             pair(span, [j], 1.0)
+    for number, span in query.numbers.items():
+        if number in name.numbers:  # perhaps in other groups
+            pair(span, name.numbers[number], 1.0)
     major = [found[at] for at in name.major] or [0.0]
     return _Match(asked, sum(major) / len(major), all(major))
 

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from itertools import groupby
 
 #: They say little of which resource is meant, and often stand in only one of a name and a question.
 _MINOR = frozenset(
@@ -19,6 +20,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
 _OF_A_PLACE = re.compile("([a-z]{3,}?)(?:ish|ese|i?an)")
 _STARTS_A_CODE = re.compile(r"[^\W\d]{1,3}\d*")
+_SHORTEST_NUMBER = 8  # digits, as in an ISSN; 1.5 is not 15
 _ACRONYM = re.compile(r"\b([A-Z]{2,6})s?\b")
 
 
@@ -26,7 +28,7 @@ _ACRONYM = re.compile(r"\b([A-Z]{2,6})s?\b")
 class Name:
     text: str
     words: tuple[str, ...]  # in lower case, with no accents, and split at each hump of camelCase
-    compounds: tuple[str, ...]  # neighbours that others would write as one word: SkySync, K-367
+    compounds: tuple[str, ...]  # neighbours that others would write as one word: SkySync, K-367, an ISBN
 
     @cached_property
     def major(self) -> list[int]:
@@ -41,9 +43,13 @@ class Name:
 
     @cached_property
     def joins(self) -> dict[str, range]:
-        """The stem of each two or three neighbours as one word, with their positions."""
+        """The stem of each two or three neighbours as one word, and each long number, with positions."""
         spans = (range(at, at + size) for size in (2, 3) for at in range(len(self.words) - size + 1))
-        return {stem("".join(self.words[span.start : span.stop])): span for span in spans}
+        return {stem("".join(self.words[span.start : span.stop])): span for span in spans} | self.numbers
+
+    @cached_property
+    def numbers(self) -> dict[str, range]:
+        return dict(_grouped_numbers(self.words))
 
     @property
     def initials(self) -> set[str]:
@@ -74,6 +80,7 @@ def name_of(text: str) -> Name:
         elif words and run.isdigit() and _STARTS_A_CODE.fullmatch(words[-1]):
             compounds.append(words[-1] + parts[0])
         words += parts
+    compounds += (number for number, _ in _grouped_numbers(words))
     return Name(text, tuple(words), tuple(compounds))
 
 
@@ -98,6 +105,16 @@ def typos_allowed(word: str) -> int:
     if len(word) < 4 or word.isdigit():
         return 0
     return 2 if len(word) >= 6 and word.isalpha() else 1
+
+
+def _grouped_numbers(words: Sequence[str]) -> Iterator[tuple[str, range]]:
+    """Those written in groups, such as phone numbers and ISBNs, whose last digit may be X."""
+    if not any(map(str.isdigit, words)):
+        return
+    for is_number, group in groupby(range(len(words)), lambda at: words[at].isdigit() or words[at] == "x"):
+        first, *rest = group
+        if is_number and rest and len(number := "".join(words[first : rest[-1] + 1])) >= _SHORTEST_NUMBER:
+            yield number, range(first, rest[-1] + 1)
 
 
 @lru_cache(maxsize=2**16)
