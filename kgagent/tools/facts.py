@@ -16,6 +16,13 @@ TYPE = RDF + "type"
 #: Longer text is prose, not a name or a value to look up.
 MAX_NAME_CHARACTERS = 300
 
+_XL = "http://www.w3.org/2008/05/skos-xl#"
+XL_LABELS = tuple(_XL + name for name in ("prefLabel", "altLabel", "hiddenLabel"))
+XL_TEXT = _XL + "literalForm"
+_IS_XL_LABEL = f"?p IN ({', '.join(f'<{iri}>' for iri in XL_LABELS)})"
+#: A SKOS-XL label is a resource of its own. This matches its text as if that were the property's value.
+XL_PATTERN = f"?s ?p ?label . ?label <{XL_TEXT}> ?o FILTER({_IS_XL_LABEL})"
+
 _BATCH = 500
 _LAST_PART = re.compile(r"[^/#:]*")
 
@@ -49,10 +56,14 @@ def facts_of(source: Source, iris: Iterable[str]) -> dict[str, Facts]:
     """An entry for each IRI, empty if nothing is said of it."""
     found = {str(iri): Facts() for iri in iris}
     asked = list(found)
-    wanted = f"isLiteral(?o) && STRLEN(STR(?o)) <= {MAX_NAME_CHARACTERS} || ?p = rdf:type || {control('?p')}"
+    is_short = f"isLiteral(?o) && STRLEN(STR(?o)) <= {MAX_NAME_CHARACTERS}"
+    wanted = f"{is_short} || ?p = rdf:type || {control('?p')} || {_IS_XL_LABEL}"
     for start in range(0, len(asked), _BATCH):
         subjects = values("?s", asked[start : start + _BATCH])
-        for s, p, o in source.select(f"SELECT ?s ?p ?o {{ {subjects} ?s ?p ?o FILTER({wanted}) }}"):
+        rows = source.select(f"SELECT ?s ?p ?o {{ {subjects} ?s ?p ?o FILTER({wanted}) }}")
+        if any(p.value in XL_LABELS for _, p, _ in rows):
+            rows += source.select(f"SELECT ?s ?p ?o {{ {subjects} {XL_PATTERN} FILTER({is_short}) }}")
+        for s, p, o in rows:
             facts = found.get(s.value) or Facts()
             if is_control(p.value, o):
                 facts.is_control = True

@@ -73,6 +73,22 @@ def test_an_isbn_is_found_however_it_is_grouped(kg):
     assert found("9780060512750") == ["<urn:a>"]
 
 
+def test_a_resource_goes_by_its_skos_xl_labels_as_they_change(kg):
+    def update(text):
+        kg.update("PREFIX xl: <http://www.w3.org/2008/05/skos-xl#> " + text)
+
+    update('INSERT DATA { <urn:a> xl:prefLabel [ xl:literalForm "Barley"@en ] ; xl:altLabel <urn:l> }')
+    assert call("kg.search", text="barley")["hits"] == [{"iri": "<urn:a>", "label": "Barley"}]
+    update('INSERT DATA { <urn:l> xl:literalForm "Hordeum" }')
+    assert found("hordeum") == ["<urn:a>", "<urn:l>"]
+    update('INSERT DATA { <urn:a> rdfs:comment "A cereal" . <urn:b> xl:altLabel <urn:l> }')
+    assert found("barley") == ["<urn:a>"] and "<urn:b>" in found("hordeum")
+    update(
+        'DELETE { ?l xl:literalForm ?o } INSERT { ?l xl:literalForm "Rye" } WHERE { ?l xl:literalForm ?o }'
+    )
+    assert found("barley") == [] and found("rye")[0] == "<urn:a>"
+
+
 def test_a_class_finds_its_one_member_among_many_namesakes(kg):
     kg.load(data=LIBRARY + "".join(f'ex:n{n} rdfs:label "Sult" .' for n in range(300)))
     kg.update(f'INSERT DATA {{ <{EX}b3> a <{EX}Novel> ; rdfs:label "Sult and Other Stories" }}')

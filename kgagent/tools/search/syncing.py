@@ -14,9 +14,17 @@ import tantivy
 
 from kgagent.store.base import Change, Query, Store, View
 from kgagent.tools.changes import predicates_of
-from kgagent.tools.facts import MAX_NAME_CHARACTERS, TYPE, local_name, naming_rank
+from kgagent.tools.facts import (
+    MAX_NAME_CHARACTERS,
+    TYPE,
+    XL_LABELS,
+    XL_PATTERN,
+    XL_TEXT,
+    local_name,
+    naming_rank,
+)
 from kgagent.tools.search.documents import SCHEMA, among, digest, document
-from kgagent.tools.source import LONG_NUMBER, TEXT_TYPES, values
+from kgagent.tools.source import LONG_NUMBER, TEXT_TYPES, union, values
 from kgagent.vocabulary import TRAILS
 
 _SCAN_S = 3_600
@@ -43,10 +51,14 @@ class Sync:
         predicates = None if changes is None else predicates_of([c for c in changes if c.quads is None])
         if changes is None or predicates is None:
             self._has_mentions = True
-            return self._compare("", [""])
+            self._compare("", [""])
+            return
+        quads = [quad for change in changes for quad in change.quads or ()]
+        if predicates.union(quad.predicate.value for quad in quads) & {XL_TEXT, *XL_LABELS}:
+            predicates = predicates.union(XL_LABELS)  # such a text comes from two triples
         if predicates := frozenset(iri for iri in predicates if not iri.startswith(TRAILS)):
             self._compare(values("?p", predicates), [_family(f"<{iri}>") for iri in predicates])
-        return self._follow([quad for change in changes for quad in change.quads or ()])
+        self._follow(quads)
 
     def _compare(self, scope: str, families: list[str]) -> None:
         """`families` are the beginnings of the keys that come from the quads in `scope`."""
@@ -113,7 +125,7 @@ class Sync:
                 self._held.setdefault(key, False)
 
     def _scan(self, scope: str, test: str = "") -> Iterator[Row]:
-        pattern = f"{scope} ?s ?p ?o {test}"
+        pattern = union([f"{scope} {triples} {test}" for triples in ("?s ?p ?o", XL_PATTERN)])
         text = f"SELECT ?s ?p ?o ?g {{ {{ {pattern} }} UNION {{ GRAPH ?g {{ {pattern} }} }} }}"
         answer = self._store.query(Query(text, View.DATA, timeout_s=_SCAN_S, suspect=not test))
         with tempfile.SpooledTemporaryFile(2**20) as spool:  # so the store is not kept waiting while we index
