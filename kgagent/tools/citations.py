@@ -12,6 +12,7 @@ from kgagent.history.records import Invocation, RunRecord, Step
 from kgagent.tools.facts import Facts, facts_of, local_name
 from kgagent.tools.prefixes import Prefixes
 from kgagent.tools.search.words import name_of
+from kgagent.tools.source import Source, values
 from kgagent.tools.view import GraphView
 
 log = logging.getLogger("kgagent")
@@ -22,6 +23,7 @@ _SECONDS = 3
 _READING = ("kg.search", "kg.describe", "kg.query")
 _LONGEST_NAME = 20  # words
 _SHORTEST_VALUE = 6  # characters; a shorter one, such as a country code, names nothing
+_PROPERTY_KINDS = "rdf:Property, owl:ObjectProperty, owl:DatatypeProperty, owl:AnnotationProperty"
 _IRI = re.compile(r"""<[^<>\s"]++>|(?<![\w-])[\w-]*+:[^\s<>"`\\|{}\[\]]++""")
 _HEADS = re.compile(r"^(PREFIX .*|  .*?: )", re.MULTILINE)  # what is not a resource in a description
 
@@ -32,7 +34,7 @@ def cited(view: GraphView, run: RunRecord, steps: Iterable[Step]) -> tuple[str, 
     about = run.task.about if run.task else ()
     if not run.answer or not (calls or about):
         return ()
-    answer, named = run.answer[:_MOST_CHARACTERS], set()
+    answer, named = run.answer[:_MOST_CHARACTERS], set[str]()
     seen = dict.fromkeys([*about, *(iri for step in reversed(calls) for iri in step.used)])
     try:
         source = view.source(_SECONDS)
@@ -42,11 +44,16 @@ def cited(view: GraphView, run: RunRecord, steps: Iterable[Step]) -> tuple[str, 
         for readings in _iris_in(answer, source.names):
             named.update([iri for iri in readings if iri in seen][:1])
         facts = facts_of(source, [iri for iri in seen if not iri.startswith("_:")][:_MOST_SEEN])
-        for endpoint, iris in _used_remotely(calls).items():
+        remotely = _used_remotely(calls)
+        for endpoint, iris in remotely.items():
             with suppress(KGAgentError):
                 far = facts_of(view.source(_SECONDS, endpoint), iris[:_MOST_SEEN])
                 facts |= {iri: one for iri, one in far.items() if one.texts}
         named |= _named_in(_IRI.sub(" ", answer), facts)
+        named -= _schema_terms(source, named.difference(about))
+        for endpoint, iris in remotely.items():
+            with suppress(KGAgentError):
+                named -= _schema_terms(view.source(_SECONDS, endpoint), named.intersection(iris) - {*about})
     except Exception:  # the answer matters more than its citations
         log.warning("The citations of <%s> are incomplete.", run.iri, exc_info=True)
     return tuple(iri for iri in seen if iri in named)
@@ -59,6 +66,20 @@ def _used_remotely(calls: list[Invocation]) -> dict[str, list[str]]:
         if step.call.name in _READING and (endpoint := json.loads(step.call.arguments).get("endpoint")):
             used[endpoint] += step.used
     return used
+
+
+def _schema_terms(source: Source, iris: set[str]) -> set[str]:
+    """Properties, and classes with instances. In a graph such as a taxonomy, other classes are the data."""
+
+    def having(*patterns: str) -> set[str]:
+        test = " || ".join(f"EXISTS {{ {pattern} }}" for pattern in patterns)
+        return {x.value for (x,) in source.select(f"SELECT ?x {{ {values('?x', iris)} FILTER({test}) }}")}
+
+    if not (iris := {iri for iri in iris if not iri.startswith("_:")}):
+        return set()
+    terms = having("?s ?x ?o", f"?x a ?kind FILTER(?kind IN ({_PROPERTY_KINDS}))", "?s a ?x")
+    parents = having("?s rdfs:subClassOf ?x") - terms
+    return terms | {iri for iri in parents if source.run(f"ASK {{ ?s a/rdfs:subClassOf+ <{iri}> }}")}
 
 
 def _iris_in(text: str, names: Prefixes) -> Iterator[list[str]]:

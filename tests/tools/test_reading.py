@@ -223,6 +223,15 @@ def test_a_run_cites_what_its_answer_names_of_what_it_saw(library, answer, cites
     assert set(library.run(react.run("Who?", llm=llm).iri).cites) == {EX + name for name in cites}
 
 
+def test_a_run_cites_no_class_or_property_unless_it_is_about_one(library):
+    library.load(data=f"<{EX}Poem> <http://www.w3.org/2000/01/rdf-schema#subClassOf> <{EX}Book> .")
+    look = asks("kg.query", query="SELECT * { ?s ?p ?o FILTER(?s IN (ex:b2, ex:Poem)) }")
+    answer = "Sult is a book, a novel and no poem; its ex:author is Knut Hamsun."
+    for about, more in ((None, []), (EX + "Novel", ["Novel"])):
+        result = react.run("What is Sult?", llm=LLMClient.mock([look, answer]), about=about)
+        assert set(result.cites) == {EX + name for name in ("b2", "knut", "Poem", *more)}
+
+
 def test_about_puts_a_description_in_front_of_the_model(library):
     def model(messages):
         assert "ex:author: ex:knut (Knut Hamsun)" in "".join(message.content for message in messages)

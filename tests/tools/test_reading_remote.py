@@ -83,7 +83,7 @@ def test_remote_names_are_found_as_they_are_written_and_are_cited(server):
     with opened(server) as kg:
         for text, name in (("Søren", "soren"), ("Müller,", "soren"), ("Sult paperback", "b2")):
             assert found(text, endpoint="far") == [f"<{EX}{name}>"]
-        llm = LLMClient.mock([asks("kg.describe", iri=f"{EX}b2", endpoint="far"), "Knut Hamsun wrote it."])
+        llm = LLMClient.mock([asks("kg.describe", iri=f"{EX}b2", endpoint="far"), "Knut Hamsun's novel."])
         assert kg.run(react.run("Who?", llm=llm).iri).cites == (EX + "knut",)
 
 
