@@ -1,24 +1,20 @@
 """Remote SPARQL endpoints that the settings name. No message holds a URL, which may carry credentials."""
 
 import re
-import string
 import time
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-import pyoxigraph as ox
-
 from kgagent.errors import BadInput, CapabilityError, Refused, TimedOut, TooLarge
 from kgagent.store.base import Answer, Query
 from kgagent.store.sparql.queries import scan
 from kgagent.store.sparql.tokens import tokenize
-from kgagent.tools.search.words import name_of
-from kgagent.tools.source import Candidates, Lookup, Source, Table, read, shortened, union
+from kgagent.tools.source import Table, read, shortened
 
 if TYPE_CHECKING:
     import ssl
@@ -36,10 +32,6 @@ _ACCEPT = {
     "select": "application/sparql-results+json, application/sparql-results+xml;q=0.9",
     "graph": "application/n-triples, text/turtle;q=0.9, application/rdf+xml;q=0.8",
 }
-_NAMING = (
-    "rdfs:label skos:prefLabel skos:altLabel <http://schema.org/name> <https://schema.org/name> "
-    "<http://xmlns.com/foaf/0.1/name> <http://purl.org/dc/terms/title>"
-)
 
 
 @dataclass(frozen=True)
@@ -141,27 +133,3 @@ def parse_endpoints(settings: Iterable[str]) -> dict[str, Endpoint]:
             )
         endpoints[found[1]] = Endpoint(found[1], found[2])
     return endpoints
-
-
-def lookup(source: Source, wanted: Lookup) -> Candidates:
-    """SPARQL has no text index: exact labels come first, as any endpoint finds those quickly."""
-    if wanted.looseness:
-        tests = " && ".join(_word_tests(wanted.text, None if wanted.looseness == 1 else 3))
-        pattern = f"VALUES ?p {{ {_NAMING} }} ?s ?p ?o FILTER({tests})"
-    else:
-        words = wanted.text.split()  # the first or the last may be its class: "the Data Services department"
-        texts = {" ".join(some) for some in (words, words[1:], words[:-1]) if some}
-        spellings = {form for text in texts for form in (text, text.lower(), text.title(), text.capitalize())}
-        labels = [ox.Literal(one, language=language) for one in spellings for language in (None, "en")]
-        pattern = union(sorted(f"?s ?p {label}" for label in labels))
-    rows = source.select(f"SELECT DISTINCT ?s {{ {pattern} FILTER isIRI(?s) }} LIMIT {wanted.limit * 4}")
-    return Candidates([row[0].value for row in rows])
-
-
-def _word_tests(text: str, letters: int | None) -> Iterator[str]:
-    """That `?o` holds the start of each stem or, since a stem has no accents, the word as it was typed."""
-    typed = (word.strip(string.punctuation).lower() for word in text.split() if not word.isascii())
-    accented = {stem: word for word in typed for stem in name_of(word).stems}
-    for stem in name_of(text).stems:
-        forms = filter(None, [stem[:letters].removesuffix("i") or stem, accented.get(stem)])
-        yield f"({' || '.join(f'CONTAINS(LCASE(STR(?o)), {ox.Literal(one)})' for one in forms)})"

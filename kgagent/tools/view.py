@@ -14,12 +14,11 @@ from kgagent.errors import BadInput, TimedOut
 from kgagent.history.records import DEFAULT_GRAPH, Invocation, RunRecord
 from kgagent.store.base import Answer, Commit, GraphName, Query, View
 from kgagent.terms import IRI, to_term
-from kgagent.tools import remote
 from kgagent.tools.describing import describe
 from kgagent.tools.facts import existing
 from kgagent.tools.knowledge import Knowledge
 from kgagent.tools.rows import Rows, to_python
-from kgagent.tools.search import finding
+from kgagent.tools.search import finding, remote
 from kgagent.tools.source import Source, read
 
 MAX_USED = 50
