@@ -8,6 +8,7 @@ import pyoxigraph as ox
 from kgagent.store import results
 from kgagent.store.base import Answer
 from kgagent.terms import from_term
+from kgagent.vocabulary import XSD
 
 if TYPE_CHECKING:
     import rdflib
@@ -41,23 +42,27 @@ def to_python(answer: Answer) -> "Rows | bool | rdflib.Graph":
     if answer.form == "ask":
         return results.boolean(answer)
     if answer.form == "graph":
-        return to_rdflib(results.triples(answer))
+        return _graph_of(results.triples(answer))
     columns, solutions = results.solutions(answer)
     return Rows(columns, [dict(zip(columns, map(from_term, row), strict=True)) for row in solutions])
 
 
-def to_rdflib(triples: list[ox.Triple]) -> "rdflib.Graph":
+def _graph_of(triples: list[ox.Triple]) -> "rdflib.Graph":
     import rdflib
 
-    def convert(term: Any) -> Any:
-        if isinstance(term, ox.Literal):
-            is_plain = term == ox.Literal(term.value, language=term.language)
-            datatype = None if is_plain else term.datatype.value
-            return rdflib.Literal(term.value, term.language, datatype, normalize=False)
-        if isinstance(term, ox.Triple):  # rdflib has no triple terms
-            return rdflib.Literal(str(term))
-        return rdflib.BNode(term.value) if isinstance(term, ox.BlankNode) else rdflib.URIRef(term.value)
-
     graph = rdflib.Graph()
-    graph += ((convert(one.subject), convert(one.predicate), convert(one.object)) for one in triples)
+    graph += (tuple(map(to_node, triple)) for triple in triples)
     return graph
+
+
+def to_node(term: Any) -> Any:
+    """The rdflib term for one of the store's."""
+    import rdflib
+
+    if isinstance(term, ox.Literal):
+        is_plain = term.language or term.datatype.value == XSD + "string"
+        datatype = None if is_plain else term.datatype.value
+        return rdflib.Literal(term.value, term.language, datatype, normalize=False)
+    if isinstance(term, ox.Triple):  # rdflib has no triple terms
+        return rdflib.Literal(str(term))
+    return rdflib.BNode(term.value) if isinstance(term, ox.BlankNode) else rdflib.URIRef(term.value)

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import pyoxigraph as ox
 
 from kgagent.errors import BadInput, TimedOut
 from kgagent.history.records import DEFAULT_GRAPH, Invocation, RunRecord
-from kgagent.store.base import Answer, Commit, GraphName, Query, View
+from kgagent.store.base import Answer, GraphName, Query, View
 from kgagent.terms import IRI, to_term
 from kgagent.tools.describing import describe
 from kgagent.tools.facts import existing
@@ -116,12 +115,8 @@ class GraphView:
                 else:
                     self._is_cut = True
 
-    @contextmanager
-    def finishing(self, step: Invocation) -> Iterator[Commit | None]:
-        """Gives what must be committed with the call's result."""
-        step.used = tuple(self._used)
-        step.used_cut = self._is_cut
-        yield None
+    def _record_use(self, step: Invocation) -> None:
+        step.used, step.used_cut = tuple(self._used), self._is_cut
 
     def _ask(self, query: Query) -> Answer:
         return self._store.query(replace(query, view=View.MERGED, default_graphs=self.graphs))

@@ -11,7 +11,7 @@ from kgagent.history.changes import Changes
 from kgagent.store.limits import TERM_BYTES
 from kgagent.terms import IRI, storable, to_term
 from kgagent.tools.writing.data import Draft, Pattern
-from kgagent.vocabulary import XSD
+from kgagent.vocabulary import RDF, XSD
 
 MAX_TRIPLES = 50_000  # in one call
 MAX_TURTLE_CHARS = 8_000_000
@@ -30,7 +30,8 @@ _FENCE = re.compile(r"\A\s*```\w*\n(.*)```\s*\Z", re.DOTALL)
 _UPDATE = re.compile(
     r"(?im)(?:^|>)[ \t]*(?:(?:INSERT|DELETE)\s*(?:DATA|WHERE|\{)|(?:DROP|CLEAR|LOAD|WITH|CREATE|MOVE|COPY)\s)"
 )
-_PLAIN = (XSD + "string", "http://www.w3.org/1999/02/22-rdf-syntax-ns#langString")
+_PLAIN = (XSD + "string", RDF + "langString")
+_TOO_LONG = f"A literal must be under {TERM_BYTES >> 20} MB; shorten it."
 
 
 def parse_turtle(text: str, prefixes: Mapping[str, str], data: Draft) -> list[Pattern]:
@@ -93,8 +94,9 @@ def as_stored(value: Any) -> Any:
         raise BadInput("Triple terms cannot be written; use plain triples.")
     if not isinstance(value, ox.Literal):
         return value
+    # The first test saves the second: an escaped character takes six bytes at most.
     if len(value.value) * 6 > TERM_BYTES and len(str(value).encode()) >= TERM_BYTES - 1024:
-        raise TooLarge(f"A literal must be under {TERM_BYTES >> 20} MB; shorten it.")
+        raise TooLarge(_TOO_LONG)
     if value.datatype.value in _PLAIN:
         return value
     scratch = ox.Store()
@@ -120,7 +122,7 @@ def _parse(text: str) -> list[Any]:
     try:
         return [quad.triple for quad in ox.parse(text, ox.RdfFormat.TURTLE)]
     except MemoryError:
-        raise TooLarge(f"A literal must be under {TERM_BYTES >> 20} MB; shorten it.") from None
+        raise TooLarge(_TOO_LONG) from None
 
 
 def _invalid(text: str, error: SyntaxError, prefixes: Mapping[str, str]) -> BadInput:

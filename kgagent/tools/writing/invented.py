@@ -13,7 +13,7 @@ from kgagent.store.casts import CASTS
 from kgagent.tools.view import GraphView
 from kgagent.tools.writing.data import Draft, Pattern
 from kgagent.tools.writing.shapes import TYPE, Shapes
-from kgagent.vocabulary import PREFIXES, RDF, RDFS
+from kgagent.vocabulary import PREFIXES, RDF, RDFS, XSD
 
 _SHOWN = 5
 _INTRODUCING = (TYPE, ox.NamedNode(RDFS + "label"), ox.NamedNode(PREFIXES["skos"] + "prefLabel"))
@@ -37,12 +37,11 @@ def created(
     unknown = {iri for iri in iris - shapes.terms if not _is_standard(iri.value)}
     unknown -= data.occurring(unknown)
     new = {s for s, p, _ in triples if s in unknown and p in _INTRODUCING and s.value.startswith(base)}
-    unvouched = (iri for iri in unknown - new if not is_given(iri))
-    if invented := sorted(
-        iri.value
-        for iri in unvouched
-        if not (iri in datatypes and data.stored.has_datatype(iri, datatypes[iri]))
-    ):
+    unvouched = {iri for iri in unknown - new if not is_given(iri)}
+    unvouched -= {
+        iri for iri in unvouched & datatypes.keys() if data.stored.has_datatype(iri, datatypes[iri])
+    }
+    if invented := sorted(iri.value for iri in unvouched):
         more = f"; and {len(invented) - _SHOWN} more" if len(invented) > _SHOWN else ""
         raise BadInput(
             f"Nothing was added: {'; '.join(_missing(view, iri) for iri in invented[:_SHOWN])}{more}. "
@@ -55,9 +54,7 @@ def created(
 
 
 def _has_own_datatype(value: Any) -> bool:
-    return isinstance(value, ox.Literal) and not (
-        value.language or value.datatype.value.startswith(PREFIXES["xsd"])
-    )
+    return isinstance(value, ox.Literal) and not (value.language or value.datatype.value.startswith(XSD))
 
 
 def _missing(view: GraphView, iri: str) -> str:
@@ -73,7 +70,7 @@ def _missing(view: GraphView, iri: str) -> str:
 
 def _ill_typed(view: GraphView, triples: Sequence[Pattern]) -> Iterator[str]:
     for _, _, value in triples:
-        if isinstance(value, ox.Literal) and (datatype := value.datatype.value).startswith(PREFIXES["xsd"]):
+        if isinstance(value, ox.Literal) and (datatype := value.datatype.value).startswith(XSD):
             if not _is_standard(datatype):
                 yield _missing(view, datatype)
             elif not _is_valid(value.value, datatype.partition("#")[2]):
@@ -81,13 +78,13 @@ def _ill_typed(view: GraphView, triples: Sequence[Pattern]) -> Iterator[str]:
 
 
 def _is_valid(text: str, datatype: str) -> bool:
-    if in_range := CASTS.get(ox.NamedNode(PREFIXES["xsd"] + datatype)):
+    if in_range := CASTS.get(ox.NamedNode(XSD + datatype)):
         return bool(_WHOLE.fullmatch(text)) and in_range(ox.Literal(text)) is not None
     if datatype in ("decimal", "integer"):
         return bool((_DECIMAL if datatype == "decimal" else _WHOLE).fullmatch(text))
     if datatype not in _CASTS:
         return True
-    cast = f"<{PREFIXES['xsd']}{datatype}>({ox.Literal(text)})"
+    cast = f"<{XSD}{datatype}>({ox.Literal(text)})"
     return bool(ox.Store().query(f"ASK {{ BIND({cast} AS ?value) FILTER BOUND(?value) }}"))
 
 

@@ -14,20 +14,10 @@ from rdflib.store import Store
 
 from kgagent.errors import Refused, TimedOut
 from kgagent.terms import to_term
+from kgagent.tools.rows import to_node
 from kgagent.tools.writing.inputs import as_stored
-from kgagent.vocabulary import XSD
 
 Match = Callable[[Any, Any, Any], list[ox.Quad]]
-
-
-def to_node(term: Any) -> Any:
-    if isinstance(term, ox.Literal):
-        is_plain = term.language or term.datatype.value == XSD + "string"
-        datatype = None if is_plain else term.datatype.value
-        return rdflib.Literal(term.value, term.language, datatype, normalize=False)
-    if isinstance(term, ox.Triple):  # rdflib has no triple terms
-        return rdflib.Literal(str(term))
-    return rdflib.BNode(term.value) if isinstance(term, ox.BlankNode) else rdflib.URIRef(term.value)
 
 
 class Neighbourhood(rdflib.Graph):

@@ -63,9 +63,8 @@ def remove(ctx: Any, turtle: str) -> None:
     ]
     if faults:
         blank = {part for triple in triples for part in triple if isinstance(part, ox.BlankNode)}
-        hint = " Name a blank node by the _:label that kg.describe gives it." * (
-            blank != data.occurring(blank)
-        )
+        is_unknown = blank != data.occurring(blank)
+        hint = " Name a blank node by the _:label that kg.describe gives it." if is_unknown else ""
         raise BadInput(f"Nothing was removed: {listed(faults)}.{hint}")
     view.report = {}
     view.remove(triples)

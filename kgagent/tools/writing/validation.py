@@ -17,8 +17,9 @@ from rdflib.extras.shacl import parse_shacl_path
 
 from kgagent.errors import KGAgentError, Refused
 from kgagent.history.changes import Changes
+from kgagent.tools.rows import to_node
 from kgagent.tools.writing.data import Draft
-from kgagent.tools.writing.neighbourhood import Neighbourhood, to_node
+from kgagent.tools.writing.neighbourhood import Neighbourhood
 from kgagent.tools.writing.shapes import SUBCLASS
 
 #: The store holds these types as xsd:integer, so a shape that asks for one gets its bounds instead.
@@ -201,7 +202,7 @@ class Validator:
         facts = self._facts(shape)
         values = touched.typed(self._below(facts.get(SH["class"], ())))
         for nested in (one for name in (*_NESTED, *_NESTED_LISTS) for one in facts.get(name, ())):
-            if above.count(nested) < 2:  # a recursive shape is followed round once
+            if above.count(nested) < 2:  # a recursive shape is followed twice round its cycle
                 values |= self._affected(nested, touched, (*above, shape))
         if SH.closed in facts:
             values |= touched.ends(touched.pairs)

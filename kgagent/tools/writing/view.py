@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -43,14 +43,14 @@ class WritingView(GraphView):
 
     def add(self, *triples: Any) -> None:
         """Add to the target graph: three terms, a triple, triples, an rdflib graph or Turtle text."""
-        found = self.triples(*triples)
+        found = inputs.all_as_stored(self.as_written(*triples))
         if any(None in triple for triple in found):
             raise BadInput("A triple to add cannot have None in it.")
         self._stage([ox.Quad(*triple, self.target) for triple in found], True)
 
     def remove(self, *triples: Any) -> None:
         """Remove from the target graph. Takes what `add` takes, with None for any term."""
-        found = self.triples(*triples)
+        found = inputs.all_as_stored(self.as_written(*triples))
         assert self.call
         if self.knowledge.options.approve_removals and not (self.is_review or self.call.step.decision):
             raise Refused(
@@ -79,9 +79,6 @@ class WritingView(GraphView):
     def has_changes(self) -> bool:
         return bool(self._changes)
 
-    def triples(self, *given: Any) -> list[Pattern]:
-        return inputs.all_as_stored(self.as_written(*given))
-
     def as_written(self, *given: Any) -> list[Pattern]:
         self.target  # noqa: B018 (without one, that is the fault to report)
         if len(given) == 1 and isinstance(given[0], str):
@@ -106,7 +103,7 @@ class WritingView(GraphView):
 
     @contextmanager
     def finishing(self, step: Invocation) -> Iterator[Commit | None]:
-        """With changes, the caller keeps other writers out until it has committed."""
+        """Gives the changes to commit with the call's result. Until then, the caller keeps writers out."""
         commit = None
         if self._changes and step.error is None:
             try:
@@ -115,8 +112,8 @@ class WritingView(GraphView):
                 raise
             except KGAgentError as refusal:
                 step.output, step.error, step.raised = None, output.to_error(refusal), refusal
-        with super().finishing(step) as own:
-            yield replace(commit, insert=commit.insert + own.insert) if commit and own else commit or own
+        self._record_use(step)
+        yield commit
 
     @cached_property
     def _steps(self) -> list[Step]:
