@@ -15,13 +15,8 @@ from kgagent.messages import Message, Reply, Request, Tool, ToolCall
 
 FORMAT = 1
 _LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # Anthropic's characters, OpenAI's length
-_NOT_AT_TOP = (
-    "anyOf",
-    "oneOf",
-    "allOf",
-    "not",
-    "enum",
-)  # refused there; arguments are validated later anyway
+#: Providers refuse these at the top of a schema. Arguments are validated later anyway.
+_NOT_AT_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
 _HOW_TO_CALL = """To call a tool, reply with only this JSON, then wait for the result:
 {"thought": "why", "action": "the tool's name", "action_input": {"argument": "value"}}
 To call several at once, reply with a JSON list of these. When you have the answer, write it as plain text.

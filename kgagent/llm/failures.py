@@ -40,9 +40,8 @@ def explain(failed: Failed, model: str, provider: Provider, endpoint: Endpoint) 
         fix = "send less, lower max_tokens, or choose a model with a longer context"
         return ModelError(f"{who} cannot take a request this long {said}; {fix}."), False
     if status < 400 or status in (404, 405, 410) or _UNKNOWN.search(text):
-        return ModelUnavailable(
-            f"{who} was not found {said}; {provider.if_unknown.format(model=model)}."
-        ), False
+        fix = provider.if_unknown.format(model=model)
+        return ModelUnavailable(f"{who} was not found {said}; {fix}."), False
     if status == 429:
         return ModelUnavailable(f"{who} is rate limited {said}; try later, or lower the concurrency."), True
     if status >= 500 or status in (408, 409):

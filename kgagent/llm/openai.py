@@ -96,16 +96,11 @@ def _call_entries(parts: list[Json]) -> list[Json]:
             # Some servers give every call the same index, or none; a name with another id starts a call.
             same = entry and "index" in piece and piece.get("id") == entry["id"]
             if entry is None or (function.get("name") and not same):
-                entry = {
-                    "id": piece.get("id") or "",
-                    "name": function["name"],
-                    "arguments": [],
-                    "extra": None,
-                }
+                entry = {"id": piece.get("id") or "", "name": function["name"], "arguments": []}
                 growing[piece.get("index", 0)] = entry
                 entries.append(entry)
             entry["arguments"].append(as_text(function.get("arguments") or ""))
-            entry["extra"] = piece.get("extra_content") or entry["extra"]
+            entry["extra"] = piece.get("extra_content") or entry.get("extra")
     return entries
 
 

@@ -46,9 +46,8 @@ class ListedPrice:
         if not self._entry:
             return None
         plain, written = (self._priced(Usage(MILLION, MILLION, 0, tokens)) for tokens in (0, MILLION))
-        return float(max(plain.input_price, written.input_price)) / MILLION, float(
-            plain.output_price
-        ) / MILLION
+        dearest = max(plain.input_price, written.input_price)
+        return float(dearest) / MILLION, float(plain.output_price) / MILLION
 
     def cost(self, usage: Usage) -> float | None:
         return float(self._priced(usage).total_price) if self._entry else None

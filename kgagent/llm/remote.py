@@ -89,15 +89,18 @@ class Remote:
                 try:
                     reply = self._attempt(body, patience, relay)
                 except transport.Failed as failed:
-                    error, passes = explain(failed, self.description["model"], self._provider, self._endpoint)
+                    error, may_retry = explain(
+                        failed, self.description["model"], self._provider, self._endpoint
+                    )
                     wait_s = retry.wait_before_retry(attempt, failed.retry_after)
-                    if passes and failed.status == 429:
+                    if may_retry and failed.status == 429:
                         self._limiter.throttled(wait_s)
                 else:
                     self._limiter.succeeded()
                     return reply
+            can_wait = wait_s <= min(retry.LONGEST_WAIT_S, patience.left_s)
             # Raised out here, so that it does not carry the failure's unredacted text as its context.
-            if not passes or attempt == retry.ATTEMPTS or wait_s > min(retry.LONGEST_WAIT_S, patience.left_s):
+            if not may_retry or attempt == retry.ATTEMPTS or not can_wait:
                 raise error
             patience.sleep(wait_s)
             attempt += 1

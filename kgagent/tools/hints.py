@@ -42,6 +42,8 @@ class Use:
 
 def terms_of(tokens: Tokens, names: Prefixes) -> list[Use]:
     """The IRIs that a query looks for in this graph."""
+    if "SERVICE" in tokens.kinds:
+        return []
     body = tokens.after_prologue()
     positions = [
         at
@@ -51,8 +53,6 @@ def terms_of(tokens: Tokens, names: Prefixes) -> list[Use]:
         and tokens.kind(at + 1) != "("  # a function
         and not _within(tokens, tokens.frames[at], ("CONSTRUCT",))
     ]
-    if "SERVICE" in tokens.kinds:
-        return []
     iris = Scope(tokens.render(range(body)), names.table, None).resolve(tokens, positions[:_MOST_TERMS])
     uses = []
     for at, iri in iris.items():

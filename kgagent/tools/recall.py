@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from kgagent.history.recall import runs_of, triples_of
-from kgagent.store.base import Load, Options, Store, View
+from kgagent.store.base import Load, Options, Query, Store, View
 from kgagent.store.folder import FolderStore
 from kgagent.store.local import LocalStore
 from kgagent.tools.knowledge import Knowledge
-from kgagent.tools.source import Source, read
+from kgagent.tools.source import Source, Table, read
 
 MAX_RUNS = 200
 MAX_BYTES = 32 * 2**20
@@ -36,10 +36,8 @@ def own_history(knowledge: Knowledge, source: Source, principal: str) -> Iterato
             copy = LocalStore(None, options)
         stack.enter_context(closing(copy))
         copy.load(Load(bytes(triples), "application/n-triples"))
-        yield (
-            replace(
-                source,
-                evaluate=lambda query: read(copy.query(replace(query, view=View.DATA, suspect=False)), None),
-            ),
-            taken if taken < len(runs) else None,
-        )
+
+        def evaluate(query: Query) -> Table | bool:
+            return read(copy.query(replace(query, view=View.DATA, suspect=False)), None)
+
+        yield replace(source, evaluate=evaluate), taken if taken < len(runs) else None

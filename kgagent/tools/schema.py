@@ -99,40 +99,34 @@ class _Survey:
         self._graphs = [] if type or is_sample else self._count("GRAPH ?x { ?s ?p ?o }")
 
     def text(self, source: Source) -> str:
+        """`source` has the whole time limit, of which counting was given only a part."""
         self._source = source
         if not self._classes and not self._properties:
             return "Nothing has this class." if self._scope else "The graph is empty."
         classes, properties = self._classes[:_MOST], self._properties[:_MOST]
         facts = facts_of(source, (iri for iri, _ in classes + properties))
         details = self._parents([iri for iri, _ in classes]) | self._links([iri for iri, _ in properties])
-        names = source.names.recording()
-        sections = {
-            "Named graphs (triples)": self._graphs,
-            "Classes (instances)": self._classes,
-            "Properties (triples; subjects -> objects)": self._properties,
-        }
+        terms = {iri: (one, details.get(iri, [])) for iri, one in facts.items()}
+        for most, with_comments in [(_MOST, True), *((most, False) for most in range(_MOST, 0, -5))]:
+            if len(text := self._page(terms, most, with_comments)) <= MAX_CHARACTERS:
+                return text
+        return self._page(terms, 1, False)[:MAX_CHARACTERS]
 
-        def render(shown: int, with_comments: bool) -> str:
-            names.used.clear()
-            writer = replace(source, names=names)
-            lines = ["The graph is too large to count in time, so this is from a sample."] * self._is_sample
-            for title, counts in sections.items():
-                lines += [f"{title}:"] if counts else []
-                most = shown if counts is self._properties else shown // 2 + 1
-                for iri, number in counts[:most]:
-                    said = (
-                        (facts.get(iri, Facts()), details.get(iri, [])) if title[0] != "N" else (Facts(), [])
-                    )
-                    lines.append(_line(writer, iri, number, *said, with_comments))
-                if len(counts) > most:
-                    lines.append(f"… and {len(counts) - most:,} more left out; find them with kg.search.")
-            return "\n".join([*names.declarations(), *lines])
-
-        tries = [(_MOST, True), *((shown, False) for shown in range(_MOST, 0, -5))]
-        texts = (render(*one) for one in tries)
-        return next(
-            (text for text in texts if len(text) <= MAX_CHARACTERS), render(1, False)[:MAX_CHARACTERS]
-        )
+    def _page(self, terms: dict[str, tuple[Facts, list[Any]]], most: int, with_comments: bool) -> str:
+        """With `most` properties, and half as many classes and graphs."""
+        source = replace(self._source, names=self._source.names.recording())
+        lines = ["The graph is too large to count in time, so this is from a sample."] * self._is_sample
+        for title, counts, shown, known in (
+            ("Named graphs (triples):", self._graphs, most // 2 + 1, {}),
+            ("Classes (instances):", self._classes, most // 2 + 1, terms),
+            ("Properties (triples; subjects -> objects):", self._properties, most, terms),
+        ):
+            lines += [title] if counts else []
+            for iri, number in counts[:shown]:
+                lines.append(_line(source, iri, number, *known.get(iri, (Facts(), [])), with_comments))
+            if len(counts) > shown:
+                lines.append(f"… and {len(counts) - shown:,} more left out; find them with kg.search.")
+        return "\n".join([*source.names.declarations(), *lines])
 
     def _count(self, pattern: str) -> Counts:
         if self._scope:  # which reaches a resource once for each of its classes
@@ -146,9 +140,8 @@ class _Survey:
     def _parents(self, classes: list[str]) -> dict[str, list[Any]]:
         pattern = f"{values('?x', classes)} ?x rdfs:subClassOf ?parent FILTER isIRI(?parent)"
         parents = defaultdict(list)
-        for x, parent in (
-            self._source.select(f"SELECT DISTINCT ?x ?parent {{ {pattern} }}") if classes else []
-        ):
+        rows = self._source.select(f"SELECT DISTINCT ?x ?parent {{ {pattern} }}") if classes else []
+        for x, parent in rows:
             parents[x.value].append(parent)
         return {iri: ["subclass of", *sorted(found, key=str)[:3]] for iri, found in parents.items()}
 
@@ -174,11 +167,8 @@ class _Survey:
                     examples[p.value] = example
         found = {}
         for iri, example in examples.items():
-            targets = _commonest(objects[iri])
-            shown = targets or (
-                ["blank node"] if isinstance(example, ox.BlankNode | None) else ["e.g.", example]
-            )
-            found[iri] = [*_commonest(subjects[iri]), "->", *shown]
+            instead = ["blank node"] if isinstance(example, ox.BlankNode | None) else ["e.g.", example]
+            found[iri] = [*_commonest(subjects[iri]), "->", *(_commonest(objects[iri]) or instead)]
         return found
 
 

@@ -61,6 +61,7 @@ class Index:
             wait([self._job], _CLOSING_S)
 
     def _await(self, wait_s: float, *, only_heard: bool = False) -> bool:
+        """Whether it caught up in time. With `only_heard`, it does nothing if it has missed a change."""
         wanted, give_up_at = self._changes.latest(), time.monotonic() + wait_s
         while self._number < wanted:
             with self._starting:
@@ -112,7 +113,7 @@ class Index:
         searcher, latest = index.searcher(), self._changes.latest()
         stamps = searcher.search(documents.among("graph", [_STAMP]), 1).hits
         stamp = searcher.doc(stamps[0][1])[_STAMP][0] if stamps else f"{documents.VERSION}  -1"
-        version, place, number = stamp.split(" ")
+        version, place, number = stamp.split(" ")  # a new index has no place
         if version != str(documents.VERSION):
             raise ValueError("it is of another version")
         # A copy of a folder may have caught the graph and the index at different moments.

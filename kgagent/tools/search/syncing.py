@@ -29,7 +29,8 @@ from kgagent.vocabulary import TRAILS
 
 _SCAN_S = 3_600
 _SINGLE_CHECKS = 10_000  # past this many mentions, listing them all is quicker than asking for each
-_MENTION = "m"
+_MENTION = "m"  # how the key of a mention begins
+_ANY_TEXT = "text"  # a second key, which every text has and no mention
 _TEXT = re.compile(rf'"(.*)"(?:@[\w-]+|\^\^<(?:{"|".join(TEXT_TYPES)})>)?|({LONG_NUMBER})')
 _ESCAPE = re.compile(r"\\(?:u....|.)")
 
@@ -78,7 +79,7 @@ class Sync:
             if isinstance(quad.object, ox.Literal) and isinstance(quad.subject, ox.NamedNode):
                 subjects.add(quad.subject.value)
         if subjects:
-            is_text = tantivy.Query.term_query(SCHEMA, "key", "text", "basic")
+            is_text = tantivy.Query.term_query(SCHEMA, "key", _ANY_TEXT, "basic")
             self._writer.delete_documents_by_query(among("iri", subjects).and_must_match(is_text))
             self._held.clear()
             for row in self._scan(values("?s", subjects), "FILTER isLiteral(?o)"):
@@ -95,7 +96,7 @@ class Sync:
         ):
             is_name = naming_rank(predicate[1:-1]) is not None
             made = document(key, subject[1:-1], graph_term(graph), plain, is_name=is_name)
-            made.add_text("key", "text")
+            made.add_text("key", _ANY_TEXT)
             self._writer.add_document(made)
         self._held[key] = True
 
@@ -121,7 +122,7 @@ class Sync:
     def _list(self, family: str) -> None:
         # Without a filter, the keys of deleted documents would be listed too.
         for key, count in self._searcher.terms_with_prefix("key", family, tantivy.Query.all_query()):
-            if count and key != "text":
+            if count and key != _ANY_TEXT:
                 self._held.setdefault(key, False)
 
     def _scan(self, scope: str, test: str = "") -> Iterator[Row]:
@@ -151,6 +152,7 @@ def graph_term(graph: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _family(predicate: str) -> str:
+    """How the keys of this property's texts begin."""
     return "v" + digest(predicate, 5)
 
 
