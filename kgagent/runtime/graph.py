@@ -191,6 +191,10 @@ class KnowledgeGraph(Changing):
         """The result of a goal or a run, once it has ended or waits for approval."""
         began = served = time.monotonic()
         with self._waiters.inbox(goal) as inbox:  # for goals run in this process; others are polled
+            if timeout != 0 and runs.run_iri(str(goal)) in self.workspace.live:  # no need to read it
+                with suppress(Empty):
+                    if result := inbox.get(timeout=min(POLL_S, timeout or POLL_S)):
+                        return result
             run = self.run(goal)
             while is_due(run):
                 now = time.monotonic()

@@ -53,6 +53,7 @@ class Intake:
     def __init__(self, workspace: Workspace, settings: Settings) -> None:
         self._workspace, self._store, self._settings = workspace, workspace.store, settings
         self._examined = -1
+        self._marked: str | None = None
         self._lock = threading.RLock()
         #: Told of goals' runs whose status has changed; None if another process may have changed any.
         self.on_runs: Callable[[list[RunRecord] | None], None] = lambda _: None
@@ -60,7 +61,7 @@ class Intake:
 
     def open(self, *, others_write: bool, blank_goals: bool = True) -> None:
         """Watch the store, and catch up on a write that a crash left unexamined."""
-        self._blank_goals = blank_goals
+        self._others_write, self._blank_goals = others_write, blank_goals
         self._store.watch(self._examine)
         with self._lock:
             if self._store.is_holder and self._examined < 0:
@@ -88,7 +89,7 @@ class Intake:
             to_review = self._decide(change) | self._steered(change)
             new, fresh = self._new_runs(change)
             if _touched(change, _DEFINING) != set():
-                self._store.commit(authors.wrote_goals(change.principal), Until.SENT)
+                self._mark(change.principal)
             for start in range(0, len(new), _RUNS_PER_COMMIT):
                 facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
                 self._store.commit(Commit(facts), Until.SENT)
@@ -104,6 +105,12 @@ class Intake:
                 self.on_runs(None)  # perhaps another process's write, whose runs that process has made
             self._examined = change.number
 
+    def _mark(self, principal: str) -> None:
+        """A mark only has to be later than everybody else's runs."""
+        if principal != self._marked or self._others_write:
+            self._store.commit(authors.wrote_goals(principal), Until.SENT)
+            self._marked = principal
+
     def _new_runs(self, change: Change) -> tuple[list[RunRecord], dict[str, Fresh]]:
         new, fresh = [], dict[str, Fresh]()
         for goal in goals.without_run(self._store, _touched(change, _COMPLETING), blank=self._blank_goals):
@@ -114,6 +121,8 @@ class Intake:
         return new, fresh
 
     def _queued(self, goal: Resource, run: RunRecord) -> RunRecord:
+        if run.principal != self._marked:
+            self._marked = None
         run.definition = authors.definition(self._store, goal)
         with suppress(BadInput):  # it is reported when the run starts
             run.session, run.batch = iri_at(goal, "session"), iri_at(goal, "batch")

@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -133,12 +135,9 @@ class Engine:
     def _apply_commits(self) -> None:
         commits, self._commits = self._commits, []
         with self._writing():
-            start = 0
-            for end in range(1, len(commits) + 1):
-                # A removal must come after the inserts before it, and a sweep before those after it.
-                if end == len(commits) or not commits[end].only_inserts or commits[end - 1].sweep:
-                    self._apply_together(commits[start:end])
-                    start = end
+            for only_inserts, some in groupby(commits, attrgetter("only_inserts")):
+                for together in [list(some)] if only_inserts else [[commit] for commit in some]:
+                    self._apply_together(together)
 
     def _apply_together(self, commits: list[Commit]) -> None:
         if self._disk_error:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kgagent.errors import BadInput, KGAgentError, StoreUnavailable
+from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.store.base import Commit, Load, Until
 from kgagent.store.process import wire
 from kgagent.store.process.redo import Redo
