@@ -97,7 +97,7 @@ def sole_writer(workspace: Workspace) -> Iterator[None]:
 def _steps_so_far(execution: Execution) -> list[Step]:
     """The run's steps, after those of the other runs that work on the same goal."""
     store, others = execution.workspace.store, []
-    if execution.record.parent or execution.has_children:
+    if execution.record.parent or execution.children:
         others = with_children(store, execution.lineage[-1:])
     steps = [
         step for run in others if run != execution.record.iri for step in read_steps(store, run).values()

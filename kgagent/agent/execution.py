@@ -48,7 +48,8 @@ class Execution:
     lineage: tuple[str, ...]  # this run, then its ancestors
     can_wait: bool = True  # whether every capability above it can be entered again
     bound: dict[str, tuple[Capability, str]] = field(default_factory=dict)  # by key; secrets are only here
-    has_children: bool = False
+    #: The runs that it has delegated to; None for one that only the graph holds.
+    children: dict[str, "Execution | None"] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -114,7 +115,6 @@ class Position:
     def child_iri(self, text: str) -> str:
         """The same delegation gives the same run again after a restart."""
         with self._lock:
-            self.execution.has_children = True
             self._children[text] += 1
             if self.inside:
                 return run_iri(self.inside.iri, text, str(self._children[text]))

@@ -40,7 +40,7 @@ class Launch:
         with self.workspace.claims.holding(iri, CLAIM_WAIT_S) as is_ours:
             if not is_ours:
                 raise Refused(f"The run <{iri}> is running now; wait for it, or cancel it.")
-            if (self.is_stored or self.parent) and (stored := runs.find_run(store, iri)):
+            if self._may_be_stored() and (stored := runs.find_run(store, iri)):
                 if self._is_settled(stored):
                     return recorded_result(store, stored)
                 assert stored.task and self.record.task
@@ -61,6 +61,12 @@ class Launch:
         if result.error and not (self.parent or quietly):
             log.warning("The run <%s> failed: %s", iri, result.error)
         return result
+
+    def _may_be_stored(self) -> bool:
+        if not self.parent:
+            return self.is_stored
+        above = self.parent.execution
+        return bool(above.children.setdefault(self.record.iri, None)) or not above.journal.is_new
 
     def _is_settled(self, stored: RunRecord) -> bool:
         """A replay or a fork takes a child as it ended; only its own parent gives it another try."""

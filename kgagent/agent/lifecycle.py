@@ -49,6 +49,8 @@ def execute(
         journal = Journal(workspace.store, record, is_new=record.started is None)
         lineage = (record.iri, *(parent.execution.lineage if parent else ()))
         execution = Execution(workspace, record, kit, journal, budget, lineage, not parent or parent.can_wait)
+        if parent:
+            parent.execution.children[record.iri] = execution
         if record.started:
             _begin_again(execution)
         else:
@@ -57,8 +59,18 @@ def execute(
         _end(execution, Until.SENT if parent else Until.SYNCED)
     if halt and (not isinstance(halt, Halt) or (parent and halt.owner is not budget)):
         raise halt
-    below = steps_below(workspace.store, record.iri) if execution.has_children else []
-    return result_of(record, journal.steps.values(), below)
+    return result_of(record, journal.steps.values(), _steps_below(execution))
+
+
+def _steps_below(execution: Execution) -> list[Step]:
+    children = list(execution.children.values())
+    if None in children:
+        return steps_below(execution.workspace.store, execution.record.iri)
+    return [
+        step
+        for child in filter(None, children)
+        for step in (*child.journal.steps.copy().values(), *_steps_below(child))
+    ]
 
 
 def steps_below(store: Store, run: str) -> list[Step]:
@@ -110,7 +122,7 @@ def _begin_again(execution: Execution) -> None:
         record.wall_time_s += max(0, (last - since).total_seconds())
     record.status, record.resumed = Status.RUNNING, now()
     record.answer = record.error = record.reason = record.terminated_by = record.ended = None
-    execution.has_children = bool(below)
+    execution.children = dict.fromkeys(runs.children(store, record.iri) if below else ())
     execution.budget.spent = spent_on(steps)
     execution.budget.start_clock(record.wall_time_s)
     execution.journal.write(runs.running_again(record))
@@ -189,7 +201,7 @@ def _end(execution: Execution, until: Until) -> None:
     steered = execution.budget.limits if execution.budget.limits != execution.task.limits else None
     execution.journal.write(runs.outcome(record, facts, steered, was_running=not record.fence), until)
     workspace.kits.pop(record.iri, None)
-    if record.status is Status.CANCELLED and execution.has_children:
+    if record.status is Status.CANCELLED and execution.children:
         for child in runs.children(workspace.store, record.iri):
             cancel_idle(workspace, child, record.reason or "")
     elif record.status is not Status.SUCCEEDED and not record.goal:

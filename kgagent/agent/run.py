@@ -20,7 +20,7 @@ from kgagent.history.records import Completion, Invocation, PlanStep
 from kgagent.llm import LLMClient
 from kgagent.llm.client import Messages, as_messages
 from kgagent.messages import Message, Reply, Request, Tool, ToolCall
-from kgagent.store.base import Commit, Until
+from kgagent.store.base import Commit
 
 T = TypeVar("T")
 
@@ -88,14 +88,15 @@ class Run:
         return "\n\n".join(parts)
 
     def adopt(self, steps: Sequence[PlanStep]) -> list[PlanStep]:
-        """Store a plan, as a revision of the one before it. Gives its steps as the graph has them."""
+        """Store a plan, as a revision of the one before it. Gives its steps with their IRIs."""
         owner = self._last.run if self._last else self.iri  # a fork shares the plans of its shared steps
         self._plans.append(f"{owner}/plan/{len(self._plans) + 1}")
         iri, revises = self._plans[-1], self._plans[-2:-1]
+        placed = plans.placed(iri, steps)
         if owner == self.iri and not self._journal.read_only:
-            facts = plans.describe_plan(iri, owner, steps, self._last.iri if self._last else owner, revises)
-            self._journal.write(Commit(facts), Until.APPLIED)
-        return plans.read_plan(self._journal.store, iri)
+            facts = plans.describe_plan(iri, owner, placed, self._last.iri if self._last else owner, revises)
+            self._journal.write(Commit(facts))
+        return placed
 
     def critique(self, text: str, *, accepted: bool) -> None:
         """Record the last reply as a verdict on the work before it."""

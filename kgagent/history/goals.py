@@ -2,14 +2,24 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import pyoxigraph as ox
 
 from kgagent.history.changes import select_each
-from kgagent.history.rdf import Resource, describe, in_data, in_history, resource, select, term, unset
+from kgagent.history.rdf import (
+    Resource,
+    describe,
+    grouped,
+    in_data,
+    in_history,
+    resource,
+    select,
+    term,
+    unset,
+)
 from kgagent.history.records import RunRecord, Status
 from kgagent.history.runs import LIMITS
 from kgagent.store.base import Commit, Store
@@ -33,14 +43,14 @@ def read(store: Store, iri: str) -> Resource:
     return resource(store, iri, in_data)
 
 
-def read_each(store: Store, iris: Collection[str], condition: str = "") -> list[Resource]:
+def read_each(store: Store, iris: Sequence[str], condition: str = "") -> list[Resource]:
     """Like `read`, in few queries. Nothing is read of a `?s` that fails `condition`."""
-    found = {iri: Resource(iri) for iri in iris}
+    if len(iris) == 1:  # with a text that the store has seen before
+        return [resource(store, iris[0], lambda triples: f"{in_data(triples)} {condition}")]
     pattern = f"{in_data('?s ?p ?o')} {condition}"
-    for row in select_each(store, "DISTINCT ?s ?p ?o", pattern, "?s", [(node(iri),) for iri in found]):
-        subject, predicate, value = map(from_term, row)
-        found[subject].values[predicate].append(value)
-    return list(found.values())
+    rows = select_each(store, "DISTINCT ?s ?p ?o", pattern, "?s", [(node(iri),) for iri in iris])
+    found = grouped(tuple(map(from_term, row)) for row in rows)
+    return [found.get(iri) or Resource(iri) for iri in iris]
 
 
 def yes_or_no(value: Any) -> bool | None:

@@ -53,7 +53,7 @@ class Journal:
     def __init__(
         self, store: Store, run: RunRecord, *, is_new: bool = False, read_only: bool = False
     ) -> None:
-        self.store, self.run, self.read_only = store, run, read_only
+        self.store, self.run, self.is_new, self.read_only = store, run, is_new, read_only
         self.steps = {} if is_new else steps_of(store, run)
         self.notes = {} if is_new else _notes_of(store, run)
         self._index = max((step.index for step in self.steps.values()), default=0)

@@ -1,17 +1,29 @@
 """The stored shape of plans and critiques."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from kgagent.errors import BadInput
 from kgagent.history.declarations import single
-from kgagent.history.rdf import Resource, describe, in_history, resources, select, term
+from kgagent.history.rdf import Resource, describe, in_history, select, term
 from kgagent.history.records import Completion, PlanStep
 from kgagent.store.base import Store
 from kgagent.terms import IRI
 
 
+def placed(plan: str, steps: Sequence[PlanStep]) -> list[PlanStep]:
+    """The steps with their IRIs, each after steps of this plan only."""
+    names = {step.name for step in steps}
+    if len(names) < len(steps):
+        raise BadInput("Two steps of the plan have the same name; give each its own.")
+    return [
+        replace(step, iri=f"{plan}/{position}", after=tuple(sorted(names.intersection(step.after))))
+        for position, step in enumerate(steps, 1)
+    ]
+
+
 def describe_plan(iri: str, run: str, steps: Sequence[PlanStep], by: str, revises: list[str]) -> str:
-    iris = {step.name: IRI(f"{iri}/{position}") for position, step in enumerate(steps, 1)}
+    iris = {step.name: IRI(step.iri) for step in steps}
     facts = describe(
         iri,
         a=(term("Plan"), term("prov_Plan"), term("prov_Entity")),
@@ -29,17 +41,13 @@ def describe_plan(iri: str, run: str, steps: Sequence[PlanStep], by: str, revise
             tool=step.tool,
             input=step.input,
             description=step.description or None,
-            after=[iris[name] for name in step.after if name in iris],
+            after=[iris[name] for name in step.after],
         )
     return facts
 
 
-def read_plan(store: Store, iri: str) -> list[PlanStep]:
-    return plan_steps(resources(store, "?plan trails:step ?s .", plan=IRI(iri)))
-
-
 def plan_steps(found: Mapping[str, Resource]) -> list[PlanStep]:
-    """A plan's steps in order. Users write theirs in the same terms, with fewer of them."""
+    """The steps of a plan that a user wrote, in order."""
     names = {iri: str(one.get("name") or _last_segment(iri)) for iri, one in found.items()}
     unnamed = [iri for iri, one in found.items() if iri.startswith("_:") and not one.get("name")]
     unnamed.sort(key=lambda iri: (str(found[iri].get("tool")), str(found[iri].get("input"))))

@@ -115,15 +115,15 @@ def in_data(pattern: str, graph: str = "?g") -> str:
 
 def resources(store: Store, pattern: str, /, **bindings: Any) -> dict[str, Resource]:
     """Everything that the history says of each `?s` that `pattern` finds there."""
-    return _grouped(select(store, f"SELECT ?s ?p ?o {{ {in_history(pattern + ' ?s ?p ?o')} }}", **bindings))
+    return grouped(select(store, f"SELECT ?s ?p ?o {{ {in_history(pattern + ' ?s ?p ?o')} }}", **bindings))
 
 
 def resource(store: Store, iri: str, where: Callable[[str], str] = in_history) -> Resource:
     rows = select(store, f"SELECT DISTINCT ?p ?o {{ {where('?s ?p ?o')} }}", s=IRI(iri))
-    return _grouped((iri, p, o) for p, o in rows).get(iri) or Resource(iri)
+    return grouped((iri, p, o) for p, o in rows).get(iri) or Resource(iri)
 
 
-def _grouped(rows: Iterable[tuple[Any, ...]]) -> dict[str, Resource]:
+def grouped(rows: Iterable[tuple[Any, ...]]) -> dict[str, Resource]:
     found: dict[str, Resource] = {}
     for subject, predicate, value in rows:
         if subject not in found:

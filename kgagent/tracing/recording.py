@@ -91,7 +91,7 @@ def begin_run(workspace: Workspace, record: RunRecord, above: Position | None) -
     if above:
         record.parent = above.execution.record.iri
         record.started_by = above.inside.iri if above.inside else None
-        above.execution.has_children = True
+        above.execution.children[record.iri] = None
     journal = TraceJournal(workspace, record)
     with harmless(workspace):
         workspace.catalogue.toolset(())  # stores the empty list of tools, which each traced run names

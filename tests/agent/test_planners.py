@@ -8,6 +8,7 @@ from kgagent import IRI, Agent, capability
 from kgagent.agent import Session
 from kgagent.agent.planners import plan_and_execute, reflexion, supervisor
 from kgagent.errors import CapabilityError, Diverged
+from kgagent.history.records import PlanStep
 from kgagent.llm import LLMClient, ToolCall
 from tests.support.scripts import Script, call, count, results, script, until
 
@@ -148,6 +149,27 @@ def test_a_stopped_tree_goes_on_inside_its_child(kg, ran):
     stopped = boss.run("Go.", max_steps=2)
     assert kg.resume(stopped.iri, max_steps=5).answer == "Four."
     assert (ran, len(worker.prompts), count(kg, "?run a trails:Run")) == ([(1, 1), (2, 2)], 3, 2)
+
+
+def test_a_retried_call_takes_up_its_child_and_counts_it_once(kg):
+    worker, faults = Script("Four.", cost_usd=0.5), [OSError("a blip")]
+    adder = Agent(name="adder", llm=worker.llm, tools=[])
+
+    @capability(idempotent=True)
+    def ask():
+        answer = adder.run("Add.").answer
+        if faults:
+            raise faults.pop()
+        return answer
+
+    boss = Agent(name="boss", llm=script(call("ask"), lambda seen: results(seen)[0]), tools=["ask"])
+    result = boss.run("Go.")
+    assert (result.answer, result.total_cost_usd, len(worker.prompts)) == ("Four.", 0.5, 1)
+
+
+def test_a_plan_with_two_steps_of_one_name_is_refused():
+    twice = kgagent.planner("twice")(lambda run: run.adopt([PlanStep("a", "add")] * 2))
+    assert "same name" in twice.run("Go.", llm=script("")).error
 
 
 def define_planner(greeting="Pick a number.", second=2):

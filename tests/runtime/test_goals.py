@@ -303,6 +303,7 @@ EDITS = (
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize(("editor", "stopped"), [("urn:ada", "goal_achieved"), ("urn:bob", "error")])
 def test_only_its_own_principal_can_change_a_queued_goal(kg, edit, editor, stopped):
+    kg.submit("an earlier one", principal=editor)
     kg.submit("old", iri="urn:g", principal="urn:ada")
     kg.store.update(Update(edit, principal=editor))
     kg.store.update(Update("INSERT DATA { <urn:a> <urn:b> 1 }", principal="urn:ada"))

@@ -35,7 +35,7 @@ class Redo:
         self._appended = self._last_removal = self._secured = 0  # counts of commits
         self._securing = threading.Lock()
 
-    def recover(self, apply: Callable[[Commit], None]) -> None:
+    def recover(self, apply: Callable[[Commit], object]) -> None:
         """Apply what the last holder had acknowledged."""
         content = self._path.read_bytes()
         for commit in _commits(content):
