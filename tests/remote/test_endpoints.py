@@ -69,6 +69,14 @@ def test_every_view_gives_what_the_local_store_gives(tmp_path, options):
                     assert (view, text, options) == (View.MERGED, QUERIES[5], [])
 
 
+def test_a_default_graph_that_a_named_one_stands_in_for_always_exists(oxigraph):
+    url = f"{oxigraph.url}?default-graph-uri=x:mine"
+    with closing(RemoteStore(url, update_url=oxigraph.update_url)) as store:
+        for text in ("CLEAR ALL", "DROP DEFAULT", "DROP DEFAULT", "MOVE DEFAULT TO <x:a>", "CLEAR DEFAULT"):
+            store.update(Update(text))
+        assert not quads(store)
+
+
 def test_a_path_that_sparql_cannot_follow_across_graphs_is_refused(oxigraph):
     with closing(RemoteStore(oxigraph.url, update_url=oxigraph.update_url)) as store:
         store.update(Update(f"DROP ALL; {DATA}"))
@@ -193,3 +201,20 @@ def test_basic_credentials_answer_a_challenge_and_are_cut_from_errors():
     link._client = httpx.Client(transport=httpx.MockTransport(answer))
     with pytest.raises(StoreUnavailable, match=r"ann:\*\*\* at http://store.invalid"), link.post("", 1):
         pass
+
+
+def test_a_request_answers_its_challenge_though_another_has_learnt_the_scheme_meanwhile():
+    def status():
+        with link.post("", 1) as response:
+            return response.status_code
+
+    def answer(request):
+        if "Authorization" in request.headers:
+            return httpx.Response(200)
+        if others:
+            assert others.pop()() == 200  # as on another thread, while this request is under way
+        return httpx.Response(401, headers={"WWW-Authenticate": 'Basic realm="store"'})
+
+    link, others = Link(parse_url("http://ann:pass@store.invalid/sparql"), None), [status]
+    link._client = httpx.Client(transport=httpx.MockTransport(answer))
+    assert status() == 200

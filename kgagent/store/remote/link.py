@@ -40,15 +40,10 @@ def parse_url(text: str) -> httpx.URL:
     return url
 
 
-def shown(url: httpx.URL) -> str:
-    """Without credentials, or parameters, which may hold a key."""
-    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
-
-
 class Link:
     def __init__(self, url: httpx.URL, token: str | None) -> None:
-        self.name = shown(url)
-        self.url = url.copy_with(userinfo=b"", query=None, fragment=None)
+        self.url = url.copy_with(userinfo=b"", query=None, fragment=None)  # parameters may hold a key too
+        self.name = str(self.url)
         self.parameters, self.userinfo = url.params, url.userinfo
         self.closing = threading.Event()
         self.patience_s: float = PATIENCE_S
@@ -71,12 +66,13 @@ class Link:
         url = self.url.copy_with(path=self.url.path.rstrip("/") + path) if path else self.url
         request["timeout"] = httpx.Timeout(limit_s, connect=CONNECT_S)
         try:
-            response = self._send(url, request)
-            if response.status_code == 401 and self._login and not self._auth:
+            auth = self._auth  # another thread may learn it while this request is under way
+            response = self._send(url, request, auth)
+            if response.status_code == 401 and self._login and not auth:
                 response.close()
                 digest = "digest" in response.headers.get("WWW-Authenticate", "").lower()
                 self._auth = (httpx.DigestAuth if digest else httpx.BasicAuth)(*self._login)
-                response = self._send(url, request)
+                response = self._send(url, request, self._auth)
             try:
                 self._check(response)
                 self._down_since = None
@@ -125,10 +121,10 @@ class Link:
         self.closing.set()
         self._client.close()
 
-    def _send(self, url: httpx.URL, request: dict[str, Any]) -> httpx.Response:
+    def _send(self, url: httpx.URL, request: dict[str, Any], auth: httpx.Auth | None) -> httpx.Response:
         try:
             return self._client.send(
-                self._client.build_request("POST", url, **request), auth=self._auth, stream=True
+                self._client.build_request("POST", url, **request), auth=auth, stream=True
             )
         except RuntimeError:
             if self._client.is_closed:

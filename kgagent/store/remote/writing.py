@@ -110,6 +110,8 @@ def _placed(tokens: Tokens, shape: Data | Modify | Manage, span: range, dialect:
     if isinstance(shape, Manage):
         if stand_in:
             edits = dict.fromkeys(tokens.find("DEFAULT", span), f"GRAPH {stand_in}")
+        if edits and dialect.has_empty_graphs:  # a default graph always exists, and a named one need not
+            return f"CREATE SILENT GRAPH {stand_in} ; {tokens.render(span, edits)}"
         if shape.verb == "DROP" and not (shape.silent or dialect.has_empty_graphs):
             edits[span.start] = "DROP SILENT"  # or Virtuoso refuses a graph that CREATE did not make
         return tokens.render(span, edits)
