@@ -18,8 +18,9 @@ def _setting(default: Any, help: str, **bounds: float) -> Any:
     return field(default=default, metadata={"help": help, **bounds})
 
 
-def _secret(help: str) -> Any:
-    return field(default=None, repr=False, metadata={"help": help})
+def _secret(help: str, default: Any = None) -> Any:
+    """One that may hold a credential, so that no message repeats its value."""
+    return field(default=default, repr=False, metadata={"help": help})
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Settings:
     host: str = _setting("127.0.0.1", "The address to listen on.")
     port: int = _setting(8000, "The port to listen on.", ge=0, le=65535)
     model: str | None = _setting(None, "The model for goals, as PROVIDER:NAME.")
-    model_url: str | None = _setting(None, "The model server's URL; for openai it ends in /v1.")
+    model_url: str | None = _secret("The model server's URL; for openai it ends in /v1.")
     model_price: str | None = _setting(None, "Dollars per million tokens as INPUT,OUTPUT, such as 3,15.")
     model_timeout: float = _setting(120, "Seconds that one model call may take.", gt=0)
     model_concurrency: int | None = _setting(None, "Calls in flight per model (16; Ollama 4).", ge=1)
@@ -43,11 +44,11 @@ class Settings:
     union: bool = _setting(False, "Merge all named graphs into the default graph of /sparql.")
     allow_hosts: tuple[str, ...] = _setting((), "A host that SERVICE, LOAD and lookups may fetch from.")
     allow_origins: tuple[str, ...] = _setting((), "A web origin that may use the server (CORS).")
-    endpoints: tuple[str, ...] = _setting((), "A remote SPARQL endpoint that agents may read, as NAME=URL.")
-    mcp_servers: tuple[str, ...] = _setting(
-        (), "An MCP server whose tools to offer, as NAME=URL or NAME=COMMAND."
+    endpoints: tuple[str, ...] = _secret("A remote SPARQL endpoint that agents may read, as NAME=URL.", ())
+    mcp_servers: tuple[str, ...] = _secret(
+        "An MCP server whose tools to offer, as NAME=URL or NAME=COMMAND.", ()
     )
-    otlp_endpoint: str | None = _setting(None, "An OTLP/HTTP collector to send each finished run to.")
+    otlp_endpoint: str | None = _secret("An OTLP/HTTP collector to send each finished run to.")
     base_iri: str = _setting("urn:kgagent:new:", "The IRI under which agents create resources.")
     approve_removals: bool = _setting(True, "Make an agent's removals wait for approval.")
     workers: int = _setting(16, "How many goals run at once.", ge=1)
@@ -107,4 +108,5 @@ def _checked(name: str, value: Any) -> Any:
     try:
         return TypeAdapter(hint).validate_python(value)
     except ValidationError as error:
-        raise BadInput(f"The setting {name} cannot be {value!r}: {error.errors()[0]['msg']}.") from None
+        shown = repr(value) if setting.repr else f"of the type {type(value).__name__}"
+        raise BadInput(f"The setting {name} cannot be {shown}: {error.errors()[0]['msg']}.") from None

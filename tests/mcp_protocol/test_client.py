@@ -154,6 +154,7 @@ def test_one_kgagent_can_use_another(server, caplog):
         [f"a=http://example.org:{SECRET}"],
         [f"a=TOKEN={SECRET}"],
         ["a=one", "a=two"],
+        {"a": f"https://{SECRET}@example.org"},
     ],
 )
 def test_a_wrong_entry_is_refused_without_being_repeated(entries):
