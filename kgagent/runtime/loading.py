@@ -15,7 +15,7 @@ from kgagent.store.base import Load, Store
 
 def load_capabilities(workspace: Workspace, folder: Path) -> None:
     """Import each Python file and read each Turtle file. Names that begin with _ or . are passed over."""
-    if not folder.is_dir():
+    if not (folder := folder.expanduser()).is_dir():
         raise BadInput(f"The capabilities folder {folder} does not exist.")
     folder = folder.resolve()
     if str(folder) not in sys.path:
@@ -60,7 +60,7 @@ def describe_code(workspace: Workspace) -> None:
 
 def load_once(store: Store, paths: Iterable[Path]) -> None:
     """Loading the same content again would double its blank nodes and bring back deleted triples."""
-    for path in paths:
+    for path in map(Path.expanduser, paths):
         try:
             record = record_if_new(store, path)
         except OSError as error:

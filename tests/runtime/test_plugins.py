@@ -10,6 +10,7 @@ import pytest
 import kgagent
 from kgagent.errors import BadInput
 from kgagent.llm.remote import PROVIDERS
+from kgagent.runtime.loading import load_once
 from tests.support.commands import started
 from tests.support.providers import ModelServer
 
@@ -95,3 +96,12 @@ def test_help_and_commands_that_only_read_do_not_load_them(install, tmp_path):
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=60)
     assert done.stdout.endswith("[0, 0, 0, 1]\n")
     assert done.stderr.count("uninstall the package acme-shop") == 1
+
+
+def test_the_folder_and_the_files_of_a_start_may_be_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "a.ttl").write_text("<x:s> <x:p> 1 .")
+    with kgagent.open(capabilities="~/tools", load="~/a.ttl") as kg:
+        load_once(kg.store, kg.settings.load)
+        assert kg.query("ASK { <x:s> <x:p> 1 }")
