@@ -40,7 +40,7 @@ class Statement:
     completion: str | None = None  # the model call that led to it
     found_in: list[str] = field(default_factory=list)  # the calls whose results held its object
     review_status: str | None = None  # only a proposal has one
-    reason: str | None = None  # why it was refused
+    reason: str | None = None  # why it was refused or rejected
     decided_by: str | None = None
     requires: list[str] = field(default_factory=list)  # resources that must exist when it is accepted
     undone_by: str | None = None

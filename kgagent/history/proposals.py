@@ -6,7 +6,7 @@ from typing import Any
 import pyoxigraph as ox
 
 from kgagent.history.changes import follow, select_each, with_children
-from kgagent.history.goals import yes_or_no
+from kgagent.history.goals import read_each, yes_or_no
 from kgagent.history.rdf import describe, in_data, in_history, now, select, term, unset
 from kgagent.store.base import Commit, Store
 from kgagent.terms import IRI, from_term
@@ -59,6 +59,22 @@ def answers(store: Store, named: Collection[str] | None) -> dict[str, bool]:
     for iri, status, is_yes in (*given, *_through_runs(store, named)):
         if is_yes is not None and (status == term(PROPOSED) or not is_yes or named):
             found[iri] = found.get(iri, True) and is_yes
+    return found
+
+
+def reasons_against(store: Store, proposals: Iterable[str]) -> dict[str, str]:
+    """What a user wrote beside their no to each proposal, or else to the nearest run above it."""
+    found: dict[str, str] = {}
+    subjects = {iri: iri for iri in proposals}  # where to look next
+    while subjects:
+        said = {
+            one.iri: one.get("reason") or one.get("rdfs_comment")
+            for one in read_each(store, list(set(subjects.values())))
+            if False in map(yes_or_no, one.all("approved"))
+        }
+        found |= {iri: str(reason) for iri, at in subjects.items() if (reason := said.get(IRI(at)))}
+        above = dict(follow(store, "?from trails:inRun|trails:parentRun ?to", set(subjects.values())))
+        subjects = {iri: above[at] for iri, at in subjects.items() if at in above and iri not in found}
     return found
 
 

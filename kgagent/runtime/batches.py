@@ -8,15 +8,18 @@ from typing import Any
 import pyoxigraph as ox
 
 from kgagent.agent.launch import checked_limits, checked_text
+from kgagent.agent.workspace import log
 from kgagent.errors import BadInput, NotFound, Refused, TimedOut
 from kgagent.history import goals, listing, runs
+from kgagent.history.changes import select_each
 from kgagent.history.listing import Progress, WaitingCall
+from kgagent.history.rdf import in_data, in_history, term
 from kgagent.history.records import Limits, RunRecord, Status
 from kgagent.history.sessions import new_iri
 from kgagent.history.steering import new_limits
 from kgagent.runtime import requests
 from kgagent.runtime.triggers.definition import check_slots, fill
-from kgagent.store.base import Commit, Query, Store, Until
+from kgagent.store.base import Change, Commit, Query, Store, Until
 from kgagent.store.results import solutions
 from kgagent.terms import IRI, from_term, node, principal_iri
 
@@ -25,6 +28,8 @@ POLL_S = 0.1
 REST = 20  # times as long as a count took, so that watching takes at most 5% of a core
 NO_SERVER_S = 5  # how long `wait` gives a server to appear
 NO_SERVER = "No server is taking goals from this store; start `kgagent serve`, or call serve_goals()."
+
+_COMMANDS = {"cancel": ("cancel",), "retry": ("retry",), "approved": ("approve", "accept")}  # by property
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,25 @@ def to_approve(store: Store, batch: str | None, status: str | None) -> list[Wait
     """A sub-agent's call goes by the run at the top."""
     roots = set(_current(store, batch, status))
     return [call for call in listing.waiting_calls(store) if runs.root_of(store, call.run).iri in roots]
+
+
+def warn_if_steered(store: Store, change: Change) -> None:
+    """Not obeyed: the triple stays, so it would also cancel or approve what joins the batch later."""
+    pattern = f"{in_data('?s ?p ?value')} FILTER EXISTS {{ {in_history('?run trails:batch ?s')} }}"
+    for name, commands in _COMMANDS.items():
+        predicate = ox.NamedNode(term(name))
+        if change.quads is not None:
+            rows = {(predicate, quad.subject) for quad in change.quads if quad.predicate == predicate}
+            found = select_each(store, "?s", pattern, "?p ?s", rows)
+        elif predicate.value in (change.predicates or ()):
+            found = select_each(store, "?s", pattern, "?p", [(predicate,)])
+        else:
+            continue
+        for batch in sorted({row[0].value for row in found}):
+            fix = " or ".join(f"`kgagent {command} --batch {batch}`" for command in commands)
+            log.error(  # which commands show too
+                "trails:%s does nothing on the batch <%s>; write it on its runs, or use %s.", name, batch, fix
+            )
 
 
 class Batch:

@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyoxigraph as ox
 
@@ -17,7 +18,7 @@ from kgagent.errors import StoreUnavailable
 from kgagent.history import changes, proposals
 from kgagent.history.changes import Statement
 from kgagent.history.rdf import term
-from kgagent.runtime import acceptance
+from kgagent.runtime import acceptance, batches
 from kgagent.store.base import Change, Commit, Until
 from kgagent.tools.writing.shapes import writing
 from kgagent.vocabulary import TRAILS
@@ -47,6 +48,7 @@ class Reviews:
         """Watch the store, and finish what a crash cut short."""
         writing(self._workspace.knowledge).others_write = others_write
         self._store.watch(self._hear)
+        self._store.watch(partial(batches.warn_if_steered, self._store))
         if self._store.is_holder:
             self._record_answers(None, self._store.last_change().principal)
             self._apply_approved()
@@ -134,9 +136,15 @@ class Reviews:
 
     def _record_answers(self, named: Collection[str] | None, principal: str) -> bool:
         answers = proposals.answers(self._store, named)
-        for answer, status in ((False, proposals.REJECTED), (True, proposals.APPROVED)):
-            if iris := [iri for iri, given in answers.items() if given is answer]:
-                self._store.commit(_decision(iris, status, principal))
+        reasons = proposals.reasons_against(self._store, (iri for iri in answers if not answers[iri]))
+        decisions = [
+            _decision(
+                [iri], proposals.APPROVED if is_yes else proposals.REJECTED, principal, reasons.get(iri)
+            )
+            for iri, is_yes in answers.items()
+        ]
+        if decisions:
+            self._store.commit(changes.combined(decisions, changes.REVIEW))
         return any(answers.values())
 
     def _wake(self) -> None:

@@ -1,11 +1,13 @@
 import pytest
 
 import kgagent
+from kgagent.cli import main
 from kgagent.errors import Refused
 from kgagent.llm import LLMClient
 from kgagent.runtime import requests
 from tests.runtime.test_goals import insert, parrot, queued_because, wait
-from tests.support.scripts import Script, count, until
+from tests.support import writing
+from tests.support.scripts import Script, call, count, script, until
 
 
 def limit_batch(kg, limit):
@@ -98,3 +100,38 @@ def test_a_cancelled_blank_goal_in_a_named_graph_can_be_retried(kg):
     kg.update('INSERT DATA { GRAPH <urn:x> { [] a trails:Goal ; trails:goalText "1" ; trails:cancel true } }')
     (row,) = kg.query("SELECT ?run { ?run trails:goal ?goal }")
     assert kg.wait(kg.retry(kg.wait(row["run"], 30).iri), 30).answer == "1"
+
+
+@pytest.mark.parametrize("name", ["cancel", "retry", "approved"])
+@pytest.mark.parametrize("form", ["INSERT DATA { %s }", "INSERT { GRAPH <urn:x> { %s } } WHERE {}"])
+def test_steering_that_is_written_on_a_batch_is_warned_of(kg, caplog, name, form):
+    insert(kg, *((n, "trails:batch <urn:b>") for n in range(2)))
+    kg.update(form % f"<urn:g:1> trails:{name} true")
+    assert not caplog.messages
+    kg.update(form % f"<urn:b> trails:{name} true")
+    (warning,) = caplog.messages
+    assert f"trails:{name} does nothing on the batch <urn:b>" in warning
+
+
+def test_a_command_warns_of_it_too(tmp_path, capsys):
+    with kgagent.open(tmp_path) as kg:
+        insert(kg, (1, "trails:batch <urn:b>"))
+    main(["update", "INSERT DATA { <urn:b> trails:cancel true }", "--data", str(tmp_path)])
+    assert "`kgagent cancel --batch urn:b`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("subject", ["?proposal", "?run", "?parent"])
+def test_the_reason_for_a_no_in_sparql_is_kept_with_the_proposal(kg, subject):
+    writing.suppliers(kg)
+    aide = kgagent.Agent(name="aide", llm=script(writing.add("ex:bolt ex:city ex:Oslo"), "Done."))
+    boss = kgagent.Agent(
+        name="boss", llm=script(call("agent.aide", task="Add."), "Done."), tools=[aide.as_tool()]
+    )
+    boss.run("Delegate.", target_graph="default", review=True)
+    kg.update(
+        f"""INSERT {{ {subject} trails:approved false ; trails:reason "Wrong." . ?run rdfs:comment "Slow." }}
+            WHERE {{ GRAPH <urn:kgagent:history> {{
+              ?proposal a trails:Proposal ; trails:inRun ?run . ?run trails:parentRun ?parent }} }}"""
+    )
+    (origin,) = kg.why("ex:bolt", "ex:city", "ex:Oslo").origins
+    assert (origin.review_status, origin.reason) == ("Rejected", "Wrong.")
