@@ -1,8 +1,10 @@
 """What users declare in RDF, in their own graphs or in the capabilities folder."""
 
+from contextlib import suppress
 from typing import Any
 
 from kgagent.errors import BadInput
+from kgagent.history.goals import yes_or_no
 from kgagent.history.rdf import Resource, in_data, resource, select
 from kgagent.store.base import Store
 
@@ -23,14 +25,10 @@ def single(one: Resource, name: str, kind: type | None = None) -> Any:
     if not values or kind is None:
         return values[0] if values else None
     text = str(values[0])
-    try:
-        return (
-            {"true": True, "false": False, "1": True, "0": False}[text.lower()]
-            if kind is bool
-            else kind(text)
-        )
-    except (KeyError, ValueError):
-        raise BadInput(f"The trails:{name} of <{one.iri}> must be {_KINDS[kind]}, not {text!r}.") from None
+    with suppress(ValueError):
+        if (value := yes_or_no(text) if kind is bool else kind(text)) is not None:
+            return value
+    raise BadInput(f"The trails:{name} of <{one.iri}> must be {_KINDS[kind]}, not {text!r}.")
 
 
 def declared_agents(store: Store) -> dict[str, Resource]:

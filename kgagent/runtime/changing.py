@@ -123,9 +123,7 @@ class Changing(ABC):
         whole = [name for name in given if not step_iri(name)]
         runs = changes.with_children(store, self._runs(whole, batch) if whole or batch or not parts else [])
         found = changes.of_runs(store, {*runs, *iris([part.partition("/")[0] for part in parts])})
-        if unknown := parts.difference(
-            iri for one in found if one.review_status for iri in (one.iri, one.call)
-        ):
+        if unknown := parts - {iri for one in found if one.review_status for iri in (one.iri, one.call)}:
             raise NotFound(
                 f"<{min(unknown)}> is no proposal and made none; `kgagent query proposals` lists them."
             )

@@ -79,17 +79,13 @@ class Why:
 def _details(one: Origin) -> Iterator[tuple[str, str | None]]:
     yield "time", one.time
     yield "step", f"{one.tool} ({one.step})" if one.tool else one.step
-    yield (
-        "model",
-        f"{one.model or 'no longer known'} ({one.completion})" if one.completion else "none was asked",
-    )
+    model = f"{one.model or 'no longer known'} ({one.completion})"
+    yield "model", model if one.completion else "none was asked"
     yield "goal", _brief(one.goal_text) + (f" ({one.goal})" if one.goal else "")
     yield "principal", one.principal
     for source in one.sources:
-        yield (
-            "value from",
-            f"{source.tool} {_brief(source.input)} gave {_brief(source.output)} ({source.step})",
-        )
+        call = f"{source.tool} {_brief(source.input)}"
+        yield "value from", f"{call} gave {_brief(source.output)} ({source.step})"
     yield "value from", None if one.sources else "no tool result held it"
     decision = f"{one.review_status}{f', decided by {one.decided_by}' if one.decided_by else ''}"
     yield "review", one.review_status and decision + (f": {one.reason}" if one.reason else "")

@@ -199,11 +199,11 @@ class Merges:
             if not vague and len(quads) < _MANY_QUADS:
                 merge.copy.settle(quad.triple for quad in quads)
                 return
-        elif (
-            merge.copy is not None and (predicates := _union(write.predicates for write in vague)) is not None
-        ):
-            self._refresh(merge, _exact_quads(writes), predicates)
-            return
+        elif merge.copy is not None:
+            predicates = _union(write.predicates for write in vague)
+            if predicates is not None:
+                self._refresh(merge, _exact_quads(writes), predicates)
+                return
         merge.copy, merge.copied = None, set()
         merge.overlaps = self._overlap(merge.graphs, None)
 
@@ -278,6 +278,7 @@ class Merges:
                 yield from (ox.Triple(*row) for row in rows)
 
     def _all_but_largest(self, graphs: frozenset[Graph], triples: str) -> Iterator[Graph]:
+        """Those with matching triples, roughly from the smallest up. To count would read the largest."""
         remaining, size = set(graphs), 0
         while len(remaining) > 1:
             is_larger = f"ASK {{ SELECT ?s {{ {triples} }} OFFSET {size} }}"

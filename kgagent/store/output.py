@@ -54,8 +54,9 @@ def evaluation_of(found: ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples, 
         raise BadInput(f"{query.results_type!r} is not a SPARQL results format; use JSON, XML, CSV or TSV.")
 
     def write(output: IO[bytes]) -> None:
-        is_cut = isinstance(found, ox.QuerySolutions) and query.max_rows is not None
-        rows = _first_rows(cast(ox.QuerySolutions, found), query.max_rows) if is_cut else found
+        rows = found
+        if isinstance(rows, ox.QuerySolutions) and query.max_rows is not None:
+            rows = _first_rows(rows, query.max_rows)
         rows.serialize(_well_formed(output) if table == ox.QueryResultsFormat.XML else output, table)
 
     return Evaluation("ask" if isinstance(found, ox.QueryBoolean) else "select", query.results_type, write)
@@ -73,7 +74,7 @@ def rdf_format(media_type: str) -> ox.RdfFormat:
     return found
 
 
-def _first_rows(found: ox.QuerySolutions, count: int | None) -> ox.QuerySolutions | ox.QueryBoolean:
+def _first_rows(found: ox.QuerySolutions, count: int) -> ox.QuerySolutions | ox.QueryBoolean:
     """The engine only serialises whole results, so the rows go through TSV to become one."""
     lines = ["\t".join(map(str, found.variables))]
     lines += ("\t".join(map(_cell, row)) for row in islice(found, count))

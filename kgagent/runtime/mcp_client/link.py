@@ -215,9 +215,8 @@ class _Link:
             result = await client.call_tool(tool, arguments)
         except (ConnectionClosedError, SessionNotFoundError) as error:
             lost.set()
-            if isinstance(error, ConnectionClosedError) and not isinstance(
-                error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout
-            ):
+            was_sent = not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            if isinstance(error, ConnectionClosedError) and was_sent:
                 raise CapabilityError(f"the connection to {server} broke in this call, {UNKNOWN}") from None
             if is_second_try:
                 raise CapabilityError(f"{server} did not take this call; try again later.") from None

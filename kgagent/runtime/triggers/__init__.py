@@ -106,9 +106,10 @@ class Triggers:
         }
         self._found = found
         for entry in self._entries.values():
-            if not entry.standing and entry.tried_with is not (
-                known := self._workspace.knowledge.prefixes.get()
-            ):
+            if entry.standing:
+                continue
+            known = self._workspace.knowledge.prefixes.get()
+            if entry.tried_with is not known:
                 self._prepare(entry)
                 entry.tried_with = known if entry.error else None
         return AGAIN_S if all(entry.standing or entry.error for entry in self._entries.values()) else RETRY_S

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pyoxigraph as ox
@@ -105,7 +105,7 @@ class Endpoint:
             reading = Reading(load, progress)
             rest = iter(reading)
             first = list(islice(rest, _SMALL_LOAD + 1))
-            *parts, last = self._requests(quad for some in (first, rest) for quad in some)
+            *parts, last = self._requests(chain(first, rest))
             last += writing.of_commits([Commit(load.record)], self._dialect)
             with self._turn():
                 change = self._next(load.principal, self.last_change())
@@ -122,9 +122,9 @@ class Endpoint:
         size = 0
         for operation in writing.of_new_quads(quads, self._dialect):
             size += len(operation)
-            if size > self._options.memory_mb << 18:
+            if size > self._options.memory_mb * 2**20 // 4:
                 raise TooLarge(
-                    f"The data is over {self._options.memory_mb >> 2} MB as N-Triples; "
+                    f"The data is over {self._options.memory_mb // 4} MB as N-Triples; "
                     "split it, or use the store's own bulk loader."
                 )
             if size > len(requests) * REQUEST_CHARACTERS:

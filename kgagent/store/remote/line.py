@@ -121,9 +121,10 @@ class Line:
                 [one.commit for one in batch], any(one.until is Until.SYNCED for one in batch)
             )
         except Exception as error:
-            if isinstance(error, KGAgentError) and not isinstance(error, Down | TimedOut) and len(batch) == 1:
+            is_outage = isinstance(error, Down | TimedOut)
+            if not is_outage and len(batch) == 1 and isinstance(error, KGAgentError):
                 errors = [error]
-            elif not isinstance(error, Down | TimedOut) and len(batch) > 1:
+            elif not is_outage and len(batch) > 1:
                 for entry in batch:  # to find the one at fault
                     if self._entries and self._entries[0] is entry:
                         self._deliver([entry])

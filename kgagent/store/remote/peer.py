@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -21,20 +20,21 @@ _HEADERS = {"Content-Type": messages.MEDIA_TYPE}
 _SLACK_S = 30  # beyond the time limit, which the server keeps itself
 _PIECE_BYTES = 1 << 20
 
+#: A kgagent's start mark, its newest change, and why we may not record there.
+Greeting = tuple[str, Change, str | None]
 
-def greet(link: Link) -> tuple[str, Change, str | None] | None:
-    """A kgagent's start mark, its newest change, and why we may not record there. None from another store."""
+
+def greet(link: Link) -> Greeting | None:
+    """None from a store that is no kgagent."""
     with link.post(messages.PATH, _SLACK_S, content=messages.encode("hello"), headers=_HEADERS) as response:
         if response.headers.get("Content-Type") != messages.MEDIA_TYPE:
             return None
-        greeting: tuple[str, Change, str | None] = messages.decode(response.read())
+        greeting: Greeting = messages.decode(response.read())
         return greeting
 
 
 class Peer:
-    def __init__(
-        self, link: Link, options: Options, watchers: Watchers, greeting: tuple[str, Change, str | None]
-    ) -> None:
+    def __init__(self, link: Link, options: Options, watchers: Watchers, greeting: Greeting) -> None:
         self._link, self._options, self._watchers = link, options, watchers
         self._start, last, self.why_no_history = greeting
         self._newest = last.number  # the highest that we know to have been used
@@ -115,9 +115,9 @@ class Peer:
         return Answer(form, media_type, chunks)
 
     def _chunks(self, limit_s: float | None, request: bytes) -> Generator[Any, None, None]:
-        with ExitStack() as stack:
-            post = self._link.post(messages.PATH, limit_s, content=request, headers=_HEADERS)
-            response = self._checked(stack.enter_context(post))
+        """First the answer's form and media type, then its bytes."""
+        with self._link.post(messages.PATH, limit_s, content=request, headers=_HEADERS) as response:
+            self._checked(response)
             yield response.headers[messages.FORM_HEADER], response.headers["Content-Type"].partition(";")[0]
             yield from response.iter_bytes()
 

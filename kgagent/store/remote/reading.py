@@ -16,7 +16,7 @@ from kgagent.store.remote.dialect import Dialect, named_graphs
 from kgagent.store.remote.merging import merged
 from kgagent.store.remote.protocol import Failed, Protocol, Results
 from kgagent.store.sparql.queries import Scanned, scan
-from kgagent.store.sparql.syntax import explain
+from kgagent.store.sparql.syntax import QUERY_FORMS, check_syntax, explain
 from kgagent.store.sparql.tokens import Tokens
 from kgagent.vocabulary import PREFIXES
 
@@ -26,7 +26,7 @@ GRAPHS_KEPT_S = 1  # the list of graphs; longer where listing them is slow
 class Reader:
     def __init__(self, protocol: Protocol, dialect: Dialect, options: Options) -> None:
         self._protocol, self._dialect, self._options = protocol, dialect, options
-        self._graphs: list[tuple[float, list[ox.NamedNode]]] = []
+        self._graphs: list[tuple[float, list[ox.NamedNode]]] = []  # at most one listing, with its expiry
 
     def query(self, query: Query) -> Answer:
         query = replace(query, text=query.text.removeprefix("\ufeff"))
@@ -94,11 +94,11 @@ class Reader:
     ) -> tuple[str, dict[str, list[str]], str | None]:
         """The text to send, its protocol's dataset, and the template that its rows fill, if any."""
         scanned = scan(query, prefixes, self._options.allowed_hosts)
-        texts.check_syntax(scanned.text, prefixes, query.base_iri, update=False)
+        check_syntax(
+            scanned.text, prefixes, query.base_iri, update=False
+        )  # no guard knows a store's extensions
         tokens = texts.portable(scanned.text, prefixes, query.base_iri, scanned.functions, self._dialect)
-        if tokens.kind(0) not in ("SELECT", "ASK", "CONSTRUCT", "DESCRIBE") or (
-            "{" not in tokens.kinds and tokens.kind(0) != "DESCRIBE"
-        ):
+        if tokens.kind(0) not in QUERY_FORMS or ("{" not in tokens.kinds and tokens.kind(0) != "DESCRIBE"):
             raise SyntaxError
         text, template = forms.as_table(tokens, query.max_rows)
         if query.view is View.OWN and not self._dialect.has_lateral:

@@ -10,7 +10,7 @@ from kgagent.store.remote.dialect import Dialect
 from kgagent.store.remote.protocol import HIDDEN
 from kgagent.store.sparql.bindings import Functions
 from kgagent.store.sparql.names import EMPTY, Scope, names_in
-from kgagent.store.sparql.tokens import Tokens, tokenize
+from kgagent.store.sparql.tokens import Place, Tokens, tokenize
 
 #: By these, Virtuoso, Jena and GraphDB run code of their own or read every graph, past any guard of ours.
 _BACK_DOORS = re.compile(
@@ -22,18 +22,6 @@ _ESCAPE = re.compile(r"\\u(002[3789])")
 
 def no_blank_nodes() -> BadInput:
     return BadInput("SPARQL cannot name a blank node that a remote store holds; give that resource an IRI.")
-
-
-def check_syntax(text: str, prefixes: Mapping[str, str], base_iri: str | None, *, update: bool) -> None:
-    """A store's own extensions are unknown to the guard. The last line cannot parse, so nothing is run."""
-    try:
-        (EMPTY.update if update else EMPTY.query)(
-            f"{text}\n{' ' * 32}\0", base_iri=base_iri, prefixes=dict(prefixes)
-        )
-    except SyntaxError as error:
-        line = re.match(r"error at (\d+):", str(error))
-        if not line or int(line[1]) <= text.count("\n") + 1:
-            raise
 
 
 def portable(
@@ -54,9 +42,7 @@ def portable(
         if iri in functions:
             edits |= {index: _blank_node(functions, iri, dialect), index + 1: "", index + 2: ""}
     for index in tokens.find("string", body):
-        if (
-            "\\u" in tokens.spellings[index].lower()
-        ):  # some stores undo these first, so one could end the string
+        if "\\u" in tokens.spellings[index].lower():  # some stores undo these first, which may end the string
             (row,) = EMPTY.query(f"SELECT ({tokens.spelling(index)} AS ?text) {{}}")  # type: ignore[misc]
             edits[index] = str(row[0])
     if not dialect.has_empty_graphs:
@@ -103,10 +89,8 @@ def _drop_spare_semicolons(tokens: Tokens, edits: dict[int, str]) -> None:
 
 def _list_graphs_by_their_triples(tokens: Tokens, edits: dict[int, str]) -> None:
     for keyword in tokens.find("GRAPH"):
-        if (
-            tokens.kinds[keyword + 2 : keyword + 4] == ["{", "}"]
-            and tokens.frames[keyword].place.name != "DATA"
-        ):
+        is_empty = tokens.kinds[keyword + 2 : keyword + 4] == ["{", "}"]
+        if is_empty and tokens.frames[keyword].place is not Place.DATA:
             graph = edits.get(keyword + 1) or tokens.spelling(keyword + 1)
             head = graph if tokens.kind(keyword + 1) == "variable" else f"(1 AS ?{HIDDEN}g{keyword})"
             edits[keyword] = f"{{ SELECT DISTINCT {head} {{ GRAPH"

@@ -1,7 +1,7 @@
 """Updates, loads and commits, as operations of standard SPARQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from typing import TypeVar
 
 import pyoxigraph as ox
 
@@ -11,13 +11,18 @@ from kgagent.store.graphs import DEFAULT_GRAPH, HISTORY_GRAPH, history_quads
 from kgagent.store.remote import patterns, texts
 from kgagent.store.remote.dialect import Dialect
 from kgagent.store.sparql.operations import Data, Manage, Modify, Reader
+from kgagent.store.sparql.syntax import check_syntax
 from kgagent.store.sparql.tokens import Tokens
 from kgagent.store.transactions import Transaction, empty_named_graphs
 from kgagent.vocabulary import RDF, TRAILS
 
+T = TypeVar("T")
+
 _ROWS = 500  # in one operation; Virtuoso's parser gives out at a few thousand
 _TYPE, _GOAL = ox.NamedNode(RDF + "type"), ox.NamedNode(TRAILS + "Goal")
 _FACTS = f"GRAPH {HISTORY_GRAPH} {{ ?s ?p ?o }}"
+_QUADS = "GRAPH ?g { ?s ?p ?o }"
+_STANDARD_SWEEP = f"DELETE {{ {_QUADS} }} WHERE {{ {_QUADS} FILTER(!sameTerm(?g, {HISTORY_GRAPH})) }}"
 
 
 def of_transaction(transaction: Transaction, dialect: Dialect) -> list[str]:
@@ -27,12 +32,12 @@ def of_transaction(transaction: Transaction, dialect: Dialect) -> list[str]:
     # The guard's last sweep is for graphs that an earlier template made, so it is seldom worth its scan.
     has_templates = any(" WHERE " in one and one not in sweep.operations for one in transaction.operations)
     operations = [
-        _standard_sweep() if one in sweep.operations else one
+        _STANDARD_SWEEP if one in sweep.operations else one
         for one in transaction.operations
         if has_templates or one not in sweep.operations
     ]
     text, prefixes, base_iri = " ;\n".join(operations), transaction.prefixes, transaction.base_iri
-    texts.check_syntax(text, prefixes, base_iri, update=True)
+    check_syntax(text, prefixes, base_iri, update=True)  # no guard knows a store's extensions
     tokens = texts.portable(text, prefixes, base_iri, transaction.functions, dialect)
     return [_placed(tokens, one.shape, one.span, dialect) for one in Reader(tokens, {}, None)]
 
@@ -99,11 +104,6 @@ def blank_nodes(quad: ox.Quad | ox.Triple) -> list[ox.BlankNode]:
     return found
 
 
-def _standard_sweep() -> str:
-    quad = "GRAPH ?g { ?s ?p ?o }"
-    return f"DELETE {{ {quad} }} WHERE {{ {quad} FILTER(!sameTerm(?g, {HISTORY_GRAPH})) }}"
-
-
 def _placed(tokens: Tokens, shape: Data | Modify | Manage, span: range, dialect: Dialect) -> str:
     """One operation, with the default graph's stand-in in that graph's place."""
     stand_in, edits = dialect.stand_in, dict[int, str]()
@@ -115,11 +115,11 @@ def _placed(tokens: Tokens, shape: Data | Modify | Manage, span: range, dialect:
         if shape.verb == "DROP" and not (shape.silent or dialect.has_empty_graphs):
             edits[span.start] = "DROP SILENT"  # or Virtuoso refuses a graph that CREATE did not make
         return tokens.render(span, edits)
-    templates = {shape.verb: shape.block} if isinstance(shape, Data) else shape.templates
     has_with = isinstance(shape, Modify) and shape.with_graph is not None
-    for block in templates.values() if stand_in and not has_with else ():
-        edits |= patterns.moved_to(tokens, patterns.blocks_of_group(tokens, block.start), stand_in)  # type: ignore[arg-type]
-    inserted = templates.get("INSERT", range(0))
+    if stand_in and not has_with:
+        for block in shape.templates.values():
+            edits |= patterns.moved_to(tokens, patterns.blocks_of_group(tokens, block.start), stand_in)
+    inserted = shape.templates.get("INSERT", range(0))
     if not {"blank", "[", "("}.isdisjoint(tokens.kinds[inserted.start : inserted.stop]):
         if _GOAL.value in (template := tokens.render(inserted)):
             scratch = ox.Store()
@@ -148,8 +148,8 @@ def _deleting(
     names: str, rows: Sequence[tuple[str, ...]], dialect: Dialect, condition: str = ""
 ) -> list[str]:
     operations = []
-    for start in range(0, len(rows), _ROWS):
-        listed = (" ".join(str(ox.NamedNode(iri)) for iri in row) for row in rows[start : start + _ROWS])
+    for some in _batches(rows):
+        listed = (" ".join(str(ox.NamedNode(iri)) for iri in row) for row in some)
         values = f"VALUES ({names}) {{ ({') ('.join(listed)}) }}"
         operations.append(
             f"DELETE {{ {_FACTS} }} WHERE {{ {values} {dialect.then} {{ {_FACTS} }} {condition} }}"
@@ -157,10 +157,8 @@ def _deleting(
     return operations
 
 
-def _batches(quads: Iterable[ox.Quad]) -> Iterator[list[ox.Quad]]:
-    rest = iter(quads)
-    while some := list(islice(rest, _ROWS)):
-        yield some
+def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (rows[start : start + _ROWS] for start in range(0, len(rows), _ROWS))
 
 
 def _block(quads: Iterable[ox.Quad], dialect: Dialect) -> str:

@@ -38,9 +38,7 @@ def effects_of(tokens: Tokens, operations: list[Operation]) -> Effects:
             if shape.verb != "CREATE":
                 found["DELETE" if shape.source is None else "INSERT"].add(None)
             continue
-        for verb, block in (
-            {shape.verb: shape.block} if isinstance(shape, Data) else shape.templates
-        ).items():
+        for verb, block in shape.templates.items():
             found[verb] |= _predicates(tokens, block, operation.scope)
     return Effects(None, _known(found["INSERT"] | found["DELETE"]), _known(found["INSERT"]))
 

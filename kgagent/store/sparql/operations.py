@@ -15,6 +15,10 @@ class Data:
     verb: str  # INSERT or DELETE
     block: range  # with its braces, as all blocks here
 
+    @property
+    def templates(self) -> dict[str, range]:
+        return {self.verb: self.block}
+
 
 @dataclass
 class Modify:

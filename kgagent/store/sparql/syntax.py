@@ -17,6 +17,14 @@ _POISON = "\n" + " " * 32 + "\0"
 _BROKEN_RULE = re.compile(r"(?:, |one of |expected )([A-Z][A-Za-z]* [A-Za-z*][A-Za-z* ]{10,})(?=,|$)")
 
 
+def check_syntax(text: str, prefixes: Mapping[str, str], base_iri: str | None, *, update: bool) -> None:
+    """Raises SyntaxError unless the engine would take the text."""
+    report = _report(text, prefixes, base_iri, update)
+    line = re.match(r"error at (\d+):", report)
+    if not line or int(line[1]) <= text.count("\n") + 1:
+        raise SyntaxError(report)
+
+
 def explain(
     error: SyntaxError, text: str, prefixes: Mapping[str, str], base_iri: str | None, *, update: bool
 ) -> BadInput:
@@ -30,11 +38,7 @@ def explain(
     if not update and not form:
         return BadInput("The query is empty; write a SELECT, ASK, CONSTRUCT or DESCRIBE.")
 
-    report = ""
-    try:
-        (EMPTY.update if update else EMPTY.query)(text + _POISON, base_iri=base_iri, prefixes=dict(prefixes))
-    except SyntaxError as original:
-        report = str(original)
+    report = _report(text, prefixes, base_iri, update)
     offset = _offset(text + _POISON, report)
     if offset >= len(text) and error.msg and not error.msg.startswith("error at"):
         return BadInput(f"Syntax error: {error.msg[:200]}.")
@@ -54,6 +58,14 @@ def explain(
         f"Syntax error at line {line}, column {column}{f', near {near!r}' if near else ''}"
         f"{_cause(report + ', ' + str(error), tokens.well_formed)}."
     )
+
+
+def _report(text: str, prefixes: Mapping[str, str], base_iri: str | None, update: bool) -> str:
+    try:
+        (EMPTY.update if update else EMPTY.query)(text + _POISON, base_iri=base_iri, prefixes=dict(prefixes))
+    except SyntaxError as error:
+        return str(error)
+    return ""
 
 
 def _offset(text: str, report: str) -> int:

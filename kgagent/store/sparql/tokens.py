@@ -84,10 +84,7 @@ class Frame:
 class Tokens:
     """Parallel lists, one entry a token. A bracket belongs to the frame around it."""
 
-    text: str
-    kinds: list[str] = field(
-        default_factory=list
-    )  # a word in upper case, a mark itself, or a lower-case class
+    kinds: list[str] = field(default_factory=list)  # a word in upper case, a mark, or a lower-case class
     spellings: list[str] = field(default_factory=list)  # as rendered, with the space before it
     frames: list[Frame] = field(default_factory=list)
     opened: dict[int, Frame] = field(default_factory=dict)  # by the index of the opening bracket
@@ -125,7 +122,7 @@ class Tokens:
 
 def tokenize(text: str, prefixes: Iterable[str]) -> Tokens:
     """Raises TooLarge past the limits on structure. `prefixes` are the predeclared ones."""
-    tokens, declared = Tokens(text), set(prefixes)
+    tokens, declared = Tokens(), set(prefixes)
     kinds, frame = tokens.kinds, Frame(-1, Place.CLAUSE, None)
     position = links = 0
     while (match := _TOKEN.match(text, position)) and (kind := match.lastgroup):
