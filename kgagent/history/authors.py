@@ -13,15 +13,8 @@ from kgagent.terms import IRI
 #: What a goal asks for, as opposed to how it is steered.
 DEFINING = (
     *("goalText", "about", "planner", "agent", "tool", "toolKeyword", "session", "plan", "after", "batch"),
-    *(
-        "sourceGraph",
-        "targetGraph",
-        "review",
-        "temperature",
-        "maxReplans",
-        "maxOuterIterations",
-        "criticModel",
-    ),
+    *("sourceGraph", "targetGraph", "review", "temperature"),
+    *("maxReplans", "maxOuterIterations", "criticModel"),
 )
 OF_PLANS = ("step", "input", "name", "position")
 

@@ -99,15 +99,7 @@ HISTORY_TERMS = frozenset(
         *("Run", "ReActPlan", "PlanAndExecutePlan", "ReflexionPlan", "SupervisorPlan", "LLMCompletion"),
         *("Invocation", "Critique", "Decision", "goal", "status", "answer", "cites", "error", "run", "index"),
         *("wasTerminatedBy", "totalInputTokens", "totalOutputTokens", "totalCostUsd", "inputTokens"),
-        *(
-            "outputTokens",
-            "costUsd",
-            "capability",
-            "output",
-            "needsApproval",
-            "parentRun",
-            "forkOf",
-            "retryOf",
-        ),
+        *("outputTokens", "costUsd", "capability", "output", "needsApproval", "parentRun", "forkOf"),
+        "retryOf",
     )
 )

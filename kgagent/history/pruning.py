@@ -24,16 +24,8 @@ _PATIENCE_S = 3600  # for the one scan of a large history
 _STUB = frozenset(
     term(name)
     for name in (
-        *(
-            "a",
-            "status",
-            "prov_wasAssociatedWith",
-            "goal",
-            "session",
-            "batch",
-            "parentRun",
-            "wasTerminatedBy",
-        ),
+        *("a", "status", "prov_wasAssociatedWith", "goal", "session", "batch", "parentRun"),
+        "wasTerminatedBy",
         *("retryOf", "retryRequest", "forkOf", "forkedAt", "day", "listedIn", "queuedAt", "wallTimeSeconds"),
         *("prov_startedAtTime", "prov_endedAtTime", "totalInputTokens", "totalOutputTokens", "totalCostUsd"),
     )

@@ -40,8 +40,6 @@ def _step(given: Mapping[str, Any], n: int) -> PlanStep:
 def checked(steps: Sequence[PlanStep], tools: Collection[str], done: Collection[str] = ()) -> list[PlanStep]:
     """The steps, each after those whose outputs it uses. `done` names the steps of earlier plans."""
     names = {step.name for step in steps}
-    if len(names) < len(steps):
-        raise BadInput("Two steps of the plan have the same name.")
     complete = []
     for step in steps:
         if step.tool not in tools:
