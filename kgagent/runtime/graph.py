@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from queue import Empty
 from typing import Any, Self
@@ -86,6 +87,7 @@ class KnowledgeGraph(Changing):
             self._intake = Intake(self.workspace, settings)
             self._intake.open(others_write=opened.others_write, blank_goals=opened.takes_blank_goals)
             cleanup.callback(self._intake.close)
+            self.store.watch(partial(batches.warn_if_steered, self.store))
             self.reviews = Reviews(self.workspace)
             self.reviews.open(others_write=opened.others_write)
             cleanup.callback(self.reviews.close)

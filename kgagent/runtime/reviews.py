@@ -8,7 +8,6 @@ import logging
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import pyoxigraph as ox
 
@@ -18,7 +17,7 @@ from kgagent.errors import StoreUnavailable
 from kgagent.history import changes, proposals
 from kgagent.history.changes import Statement
 from kgagent.history.rdf import term
-from kgagent.runtime import acceptance, batches
+from kgagent.runtime import acceptance
 from kgagent.store.base import Change, Commit, Until
 from kgagent.tools.writing.shapes import writing
 from kgagent.vocabulary import TRAILS
@@ -48,7 +47,6 @@ class Reviews:
         """Watch the store, and finish what a crash cut short."""
         writing(self._workspace.knowledge).others_write = others_write
         self._store.watch(self._hear)
-        self._store.watch(partial(batches.warn_if_steered, self._store))
         if self._store.is_holder:
             self._record_answers(None, self._store.last_change().principal)
             self._apply_approved()

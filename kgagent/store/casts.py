@@ -11,7 +11,7 @@ from kgagent.store.base import Term
 from kgagent.store.sparql.bindings import Functions
 from kgagent.vocabulary import XSD
 
-_RANGES = {
+INTEGER_RANGES = {
     "long": (-(2**63), 2**63 - 1),
     "int": (-(2**31), 2**31 - 1),
     "short": (-(2**15), 2**15 - 1),
@@ -50,4 +50,4 @@ def _cast(low: float, high: float) -> Callable[..., Term | None]:
     return cast
 
 
-CASTS: Functions = {ox.NamedNode(XSD + name): _cast(*bounds) for name, bounds in _RANGES.items()}
+CASTS: Functions = {ox.NamedNode(XSD + name): _cast(*bounds) for name, bounds in INTEGER_RANGES.items()}

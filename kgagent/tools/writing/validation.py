@@ -17,26 +17,14 @@ from rdflib.extras.shacl import parse_shacl_path
 
 from kgagent.errors import KGAgentError, Refused
 from kgagent.history.changes import Changes
+from kgagent.store.casts import INTEGER_RANGES
 from kgagent.tools.rows import to_node
 from kgagent.tools.writing.data import Draft
 from kgagent.tools.writing.neighbourhood import Neighbourhood
 from kgagent.tools.writing.shapes import SUBCLASS
 
 #: The store holds these types as xsd:integer, so a shape that asks for one gets its bounds instead.
-_INTEGERS: dict[Any, tuple[int | None, int | None]] = {
-    **{
-        XSD[name]: (-(2 ** (n - 1)), 2 ** (n - 1) - 1)
-        for name, n in (("byte", 8), ("short", 16), ("int", 32), ("long", 64))
-    },
-    **{
-        XSD[f"unsigned{name}"]: (0, 2**n - 1)
-        for name, n in (("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64))
-    },
-    XSD.positiveInteger: (1, None),
-    XSD.nonNegativeInteger: (0, None),
-    XSD.negativeInteger: (None, -1),
-    XSD.nonPositiveInteger: (None, 0),
-}
+_INTEGERS: dict[Any, tuple[float, float]] = {XSD[name]: bounds for name, bounds in INTEGER_RANGES.items()}
 _NESTED = (SH.property, SH.node, SH["not"], SH.qualifiedValueShape)
 _NESTED_LISTS = (SH["and"], SH["or"], SH.xone)
 _PAIRS = (SH.equals, SH.disjoint, SH.lessThan, SH.lessThanOrEquals)
@@ -271,5 +259,5 @@ def _expect_stored_types(graph: rdflib.Graph) -> None:
         elif datatype in _INTEGERS:
             graph.set((shape, SH.datatype, XSD.integer))
             for name, bound in zip((SH.minInclusive, SH.maxInclusive), _INTEGERS[datatype], strict=True):
-                if bound is not None:
+                if isinstance(bound, int):
                     graph.add((shape, name, rdflib.Literal(bound)))
