@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -14,6 +14,7 @@ from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
+    from kgagent.history.summaries import Summary
     from kgagent.runtime.graph import KnowledgeGraph
 
 _FIXED_WIDTH = 69  # of the columns beside the goal's
@@ -35,7 +36,7 @@ def runs(
 
     A run's tokens, cost and triples take in those of the runs that it delegated to, which `trace` shows.
     """
-    from kgagent.cli.traces import summary
+    from kgagent.cli.traces import as_node
     from kgagent.history.finding import Filters, newest_runs
     from kgagent.history.listing import status_named
     from kgagent.runtime.batches import existing
@@ -44,9 +45,9 @@ def runs(
     with opened(settings) as kg:
         batch = None if batch is None else existing(kg.store, batch)
         filters = Filters(session, batch, text, wanted, agent, user)
-        listed = [summary(kg.store, run) for run in newest_runs(kg.store, limit, filters)]
+        listed = newest_runs(kg.store, limit, filters)
     if as_json:
-        terminal.say_json(listed)
+        terminal.say_json(list(map(as_node, listed)))
     elif listed:
         _show_runs(listed)
     elif text or agent or user or session:
@@ -55,31 +56,27 @@ def runs(
         terminal.note(f"There are no {status.lower()} runs." if status else "There are no runs yet.")
 
 
-def _show_runs(listed: list[dict[str, Any]]) -> None:
+def _show_runs(listed: "list[Summary]") -> None:
+    from kgagent.history.listing import short_id
     from kgagent.history.rdf import now
 
     room = min(max(terminal.console().width - _FIXED_WIDTH, 10), 200)
     rows = (
         (
-            run["id"],
-            _standing(run),
-            wording.age((now() - (run["queued"] or run["started"])).total_seconds()),
-            f"{run['input_tokens'] + run['output_tokens']:,}",
-            dollars(run["cost_usd"]),
-            f"+{run['triples_added']:,} -{run['triples_removed']:,}",
-            terminal.brief(run["text"], room),
+            short_id(run.iri),
+            (f"{run.status}, retried", "dim") if run.retried_by else wording.status(run.status),
+            wording.age((now() - (run.queued or run.started or now())).total_seconds()),
+            f"{run.input_tokens + run.output_tokens:,}",
+            dollars(run.cost_usd),
+            f"+{run.triples_added:,} -{run.triples_removed:,}",
+            terminal.brief(run.text, room),
         )
         for run in listed
     )
     columns = ("run", "status", "age", "tokens", "cost", "triples", "goal")
     terminal.table(columns, rows, numbers=columns[2:6], whole=columns[:2])
-    for reason in dict.fromkeys(run["reason"] for run in listed if run["status"] is Status.QUEUED):
-        if reason:
-            terminal.note(f"Queued: {reason}")
-
-
-def _standing(run: dict[str, Any]) -> terminal.Part:
-    return (f"{run['status']}, retried", "dim") if run["retried_by"] else wording.status(run["status"])
+    for reason in dict.fromkeys(run.reason for run in listed if run.status is Status.QUEUED and run.reason):
+        terminal.note(f"Queued: {reason}")
 
 
 @command()
@@ -97,10 +94,9 @@ def trace(
     from kgagent.history.finding import newest_runs
 
     with opened(settings) as kg:
-        found = [kg.run(run)] if run else newest_runs(kg.store, 1)
-        if not found:
+        if not (run := run or next((newest.iri for newest in newest_runs(kg.store, 1)), None)):
             raise NotFound("There are no runs yet; `kgagent run` starts one.")
-        traced = traces.trace(kg.store, found[0])
+        traced = traces.trace(kg.store, kg.run(run))
     if as_json:
         terminal.say_json(traced)
     else:

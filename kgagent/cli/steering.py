@@ -14,6 +14,7 @@ from kgagent.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from kgagent.history.listing import WaitingCall
+    from kgagent.history.summaries import Summary
     from kgagent.runtime.graph import KnowledgeGraph
 
 SHOWN = 20
@@ -88,6 +89,7 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Stop runs and the runs that they delegated to."""
+    from kgagent.history.summaries import summaries
     from kgagent.runtime import batches, requests
 
     is_named = _is_named(names, batch, status)
@@ -96,9 +98,10 @@ def cancel(
         if len(found) == 1 and not (dry_run or as_json):
             return _cancel_one(kg, found[0])
         found = [run for run in found if not run.status.is_final]
+        as_chosen = summaries(kg.store, [run.iri for run in found])
         if not dry_run:
             requests.cancel(kg.store, found)
-        return _report(kg, found, "Would cancel" if dry_run else "Cancelled", as_json)
+        return _report(as_chosen, "Would cancel" if dry_run else "Cancelled", as_json)
 
 
 def _cancel_one(kg: "KnowledgeGraph", record: RunRecord) -> None:
@@ -125,13 +128,15 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Queue a new run of goals that have ended, as they now stand."""
+    from kgagent.history.summaries import summaries
     from kgagent.runtime import batches, requests
 
     is_named = _is_named(names, batch, status)
     with opened(settings) as kg:
         found = _named(kg, names) if is_named else batches.to_retry(kg.store, batch, status)
         new = requests.retry(kg.store, found, dry_run=dry_run)
-        _report(kg, found, "Would retry" if dry_run else "Queued a retry of", as_json)
+        retried = summaries(kg.store, [run.iri for run in found])
+        _report(retried, "Would retry" if dry_run else "Queued a retry of", as_json)
         if new and not (dry_run or as_json):
             _advise(kg, new)
 
@@ -146,15 +151,14 @@ def _named(kg: "KnowledgeGraph", names: list[str] | None) -> list[RunRecord]:
     return list({run.iri: run for run in map(kg.run, names or ())}.values())
 
 
-def _report(kg: "KnowledgeGraph", found: list[RunRecord], verb: str, as_json: bool) -> None:
-    """The runs as they were when they were chosen."""
-    from kgagent.cli.traces import summary
-    from kgagent.history.listing import goal_text, short_id
+def _report(found: "list[Summary]", verb: str, as_json: bool) -> None:
+    from kgagent.cli.traces import as_node
+    from kgagent.history.listing import short_id
 
     if as_json:
-        return terminal.say_json([summary(kg.store, run) for run in found])
+        return terminal.say_json(list(map(as_node, found)))
     for run in found[:SHOWN]:
-        terminal.say(f"{short_id(run.iri)}  {run.status}  {terminal.brief(goal_text(kg.store, run), 100)}")
+        terminal.say(f"{short_id(run.iri)}  {run.status}  {terminal.brief(run.text, 100)}")
     if len(found) > SHOWN:
         terminal.say(f"and {len(found) - SHOWN:,} more; --json lists them all")
     return terminal.say(f"{verb} {terminal.count(len(found), 'run')}.")

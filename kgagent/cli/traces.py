@@ -7,53 +7,24 @@ from rich.console import Group
 from rich.text import Text
 from rich.tree import Tree
 
-from kgagent.agent.lifecycle import steps_below
-from kgagent.agent.result import totals
 from kgagent.cli import terminal, wording
 from kgagent.history import runs
 from kgagent.history.journal import steps_of
-from kgagent.history.listing import goal_of, goal_text, retried_by, short_id, triples_changed
-from kgagent.history.records import Completion, Invocation, RunRecord, Status, Step
-from kgagent.history.steps import read_steps
+from kgagent.history.listing import short_id
+from kgagent.history.records import Completion, Invocation, RunRecord, Step
+from kgagent.history.summaries import Summary, summary
 from kgagent.store.base import Store
 
 Node = dict[str, Any]
 
 
-def summary(store: Store, run: RunRecord) -> Node:
-    """Its totals take in its children's."""
-    spent = run.input_tokens, run.output_tokens, run.cost_usd
-    if run.status is Status.RUNNING or runs.children(store, run.iri):  # then the stored totals are not all
-        spent = totals([*read_steps(store, run.iri).values(), *steps_below(store, run.iri)])
-    plain = (
-        "iri",
-        "status",
-        "principal",
-        "session",
-        "batch",
-        "fork_of",
-        "retry_of",
-        "queued",
-        "started",
-        "ended",
-    )
-    ending = ("wall_time_s", "answer", "cites", "error", "reason", "terminated_by")
-    return {
-        "id": short_id(run.iri),
-        "text": goal_text(store, run),
-        "goal": None if run.parent else goal_of(store, run),
-        "retried_by": retried_by(store, run.iri),
-        "planner": run.task and run.task.planner,
-        "agent": run.task and run.task.agent,
-        **{name: getattr(run, name) for name in plain + ending},
-        **dict(zip(("input_tokens", "output_tokens", "cost_usd"), spent, strict=True)),
-        **dict(zip(("triples_added", "triples_removed"), triples_changed(store, run.iri), strict=True)),
-    }
+def as_node(run: Summary) -> Node:
+    return {"id": short_id(run.iri), **vars(run)}
 
 
 def trace(store: Store, run: RunRecord) -> Node:
     """Under a call's `steps` and `runs` is what its capability did."""
-    root: Node = summary(store, run) | {"steps": [], "runs": []}
+    root: Node = as_node(summary(store, run.iri)) | {"steps": [], "runs": []}
     calls: dict[str, Node] = {}  # by key
     steps = steps_of(store, run)
     for key, step in steps.items():

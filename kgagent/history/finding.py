@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kgagent.history import periods, runs
 from kgagent.history.rdf import in_data, in_history, select, term
 from kgagent.history.records import RunRecord, Status
+from kgagent.history.summaries import Summary, summaries
 from kgagent.store.base import Query, Store, Term, View
 from kgagent.store.results import solutions
 from kgagent.terms import IRI, principal_iri, to_term
@@ -72,12 +73,11 @@ class Filters:
 
 
 def newest_runs(
-    store: Store, limit: int, filters: Filters | None = None, before: RunRecord | None = None
-) -> list[RunRecord]:
+    store: Store, limit: int, filters: Filters | None = None, before: RunRecord | Summary | None = None
+) -> list[Summary]:
     """`before` is the last run of the previous page."""
     places = _newest(store, limit, filters or Filters(), place_of(before))
-    records = (runs.find_run(store, place.run) for place in places)
-    return [record for record in records if record]  # one may have been pruned meanwhile
+    return summaries(store, [place.run for place in places])
 
 
 def _newest(store: Store, limit: int, filters: Filters, start: Place | None) -> list[Place]:
@@ -106,7 +106,7 @@ def matching(filters: Filters, start: Place | None, limit: int) -> Query:
     return _query(lines, terms, start, limit, suspect="text" in terms)
 
 
-def place_of(run: RunRecord | None) -> Place | None:
+def place_of(run: RunRecord | Summary | None) -> Place | None:
     return Place(time, run.iri) if run and (time := run.queued or run.started) else None
 
 

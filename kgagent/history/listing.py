@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from kgagent.errors import BadInput
 from kgagent.history import goals, runs
 from kgagent.history.queries import named_queries
-from kgagent.history.rdf import in_history, local_name, resource, select, term
+from kgagent.history.rdf import in_history, local_name, select, term
 from kgagent.history.records import RunRecord, Status
+from kgagent.history.summaries import goals_of
 from kgagent.store.base import Store
 from kgagent.store.results import solutions
 from kgagent.terms import IRI, from_term
@@ -120,16 +121,8 @@ def _reason(store: Store, batch: str) -> str | None:
     return rows[0][0] if rows else None
 
 
-def retried_by(store: Store, run: str) -> str | None:
-    rows = select(store, f"SELECT ?next {{ {in_history('?next trails:retryOf ?run')} }}", run=IRI(run))
-    return rows[0][0] if rows else None
-
-
 def goal_of(store: Store, run: RunRecord) -> str | None:
-    """Only a goal's current run has the link; a child or a run that was retried reaches it through that."""
-    while not run.goal and (above := run.parent or retried_by(store, run.iri)):
-        run = runs.read_run(store, above)
-    return run.goal
+    return run.goal or goals_of(store, [run.iri]).get(run.iri)
 
 
 def goal_text(store: Store, run: RunRecord) -> str:
@@ -138,13 +131,6 @@ def goal_text(store: Store, run: RunRecord) -> str:
         return run.task.text
     goal = goal_of(store, run)
     return str(goals.read(store, goal).get("goalText", "")) if goal else ""
-
-
-def triples_changed(store: Store, run: str) -> tuple[int, int]:
-    """How many the run and those that it delegated to added, and how many they removed."""
-    found = [resource(store, one) for one in runs.tree(store, run)]
-    added, removed = (sum(one.get(name, 0) for one in found) for name in ("triplesAdded", "triplesRemoved"))
-    return added, removed
 
 
 def waiting_calls(store: Store) -> list[WaitingCall]:

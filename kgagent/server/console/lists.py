@@ -12,7 +12,7 @@ from kgagent.history.goals import open_runs
 from kgagent.history.rdf import local_name
 from kgagent.history.records import Status
 from kgagent.history.sessions import find_session
-from kgagent.server.console.runs import summary
+from kgagent.history.summaries import summaries, tallies
 from kgagent.server.console.visit import Visit, named, url
 from kgagent.terms import from_term
 
@@ -94,17 +94,18 @@ def session(visit: Visit) -> Response:
     messages = visit.rows(named("conversation", session=iri))
     end = max(0, len(messages) - visit.number("skip"))
     shown = messages[max(0, end - MESSAGES) : end]
-    named_runs = dict.fromkeys(row["run"] for row in shown if row["run"])
-    found = [run for iri in named_runs if (run := runs.find_run(store, iri))]
+    named_runs = list(dict.fromkeys(row["run"] for row in shown if row["run"]))
+    found = summaries(store, named_runs)
     queued = [run for run, _, of, _ in open_runs(store) if of == iri and run not in named_runs]
     return visit.render(
         "session",
         session=record,
         messages=shown,
         earlier=end > MESSAGES and url("session", iri=f"<{iri}>", skip=visit.number("skip") + MESSAGES),
-        runs={run.iri: summary(visit, run) for run in found},
-        queued=[summary(visit, runs.read_run(store, run)) for run in queued[:MESSAGES]],
-        task=found[-1].task if found else None,
+        runs={run.iri: run for run in found},
+        tallies=tallies(store, named_runs),
+        queued=summaries(store, queued[:MESSAGES]),
+        agent=found[-1].agent if found else None,
         sparql=url("sparql", name="conversation", session=iri),
     )
 

@@ -14,10 +14,10 @@ from kgagent.history.journal import steps_of
 from kgagent.history.listing import goal_text
 from kgagent.history.rdf import now, resource
 from kgagent.history.records import Completion, Invocation, RunRecord, Status, Step
+from kgagent.history.summaries import summary, tallies
 from kgagent.history.traced import TRACED
 from kgagent.server.console import waterfall
 from kgagent.server.console.launches import LIMITS
-from kgagent.server.console.runs import summary
 from kgagent.server.console.visit import Visit, named, url
 
 LINES = 1000  # of the waterfall, on one page
@@ -35,7 +35,8 @@ def page(visit: Visit, name: str) -> Response:
     return visit.render(
         "run",
         run=run,
-        summary=summary(visit, run),
+        summary=summary(store, run.iri),
+        tally=tallies(store, [run.iri])[run.iri],
         lines=lines,
         first=first,
         per_page=LINES,

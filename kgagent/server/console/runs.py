@@ -1,29 +1,19 @@
 """The list of runs."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from flask import Response
 
 from kgagent.agent.agent import agent_names
 from kgagent.agent.planner import planners
 from kgagent.history.finding import Filters, matching, newest_runs, place_of
-from kgagent.history.listing import goal_text, short_id, status_named
-from kgagent.history.records import RunRecord, Status
+from kgagent.history.listing import short_id, status_named
+from kgagent.history.records import Status
+from kgagent.history.summaries import tallies
 from kgagent.server.console.querying import standing_alone
-from kgagent.server.console.visit import Row, Visit, named, url
+from kgagent.server.console.visit import Visit, url
 
 PAGE = 40
-
-
-@dataclass(frozen=True)
-class Summary:
-    run: RunRecord
-    text: str
-    totals: Row  # with its sub-agents'
-
-
-def summary(visit: Visit, run: RunRecord) -> Summary:
-    return Summary(run, goal_text(visit.kg.store, run), visit.rows(named("run-totals", run=run.iri))[0])
 
 
 def page(visit: Visit) -> Response:
@@ -41,7 +31,8 @@ def page(visit: Visit) -> Response:
     found = newest_runs(kg.store, PAGE + 1, filters, before)
     return visit.render(
         "runs",
-        found=[summary(visit, run) for run in found[:PAGE]],
+        found=found[:PAGE],
+        tallies=tallies(kg.store, [run.iri for run in found[:PAGE]]),
         filters=given,
         older=len(found) > PAGE and url("runs", **given, before=short_id(found[PAGE - 1].iri)),
         sparql=url("sparql", query=standing_alone(matching(filters, place_of(before), PAGE))),
