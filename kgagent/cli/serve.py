@@ -10,16 +10,15 @@ NO_MODEL = "none, so goals that need one stay Queued; give --model PROVIDER:NAME
 @command(*ALL)
 def serve(settings: Settings) -> None:
     """Serve the SPARQL endpoint and work on goals."""
-    from kgagent.server import serve as server
+    from kgagent.server.serve import serving
 
-    with logging_to_stderr(as_server=True):
-        server.serve(settings, on_ready=lambda url: announce(url, settings, _model(settings)))
+    with logging_to_stderr(as_server=True), serving(settings) as server:
+        announce(server.url, settings, _model(settings, server.kg.opened.is_kgagent))
+        server.wait()
 
 
-def _model(settings: Settings) -> str:
-    from kgagent.runtime.opening import names_a_kgagent
-
-    if names_a_kgagent(settings):
+def _model(settings: Settings, store_is_kgagent: bool) -> str:
+    if store_is_kgagent:
         return "that kgagent's own, since it takes the goals"
     if settings.temporal:
         return f"each worker's own; goals go to Temporal at {settings.temporal}"

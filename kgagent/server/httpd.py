@@ -9,6 +9,7 @@ import io
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,6 +28,7 @@ from kgagent.server.outgoing import log
 BACKLOG = 1024
 _THREADS = 512  # made on demand; well above the limits, so that there is always one to say 503
 _engine: Any = _granian  # its type stubs differ from the real signatures
+_in_progress: set[object] = set()
 
 
 @contextmanager
@@ -51,6 +53,16 @@ def running(app: WSGIApplication, listener: socket.socket) -> Iterator[None]:
         stopped.wait(limits.SHUTDOWN_S)
 
 
+def wait_for_requests() -> None:
+    """A thread of granian's aborts the process if it outlives Python.
+
+    Granian itself waits only for those whose clients are still there.
+    """
+    give_up_at = time.monotonic() + limits.SHUTDOWN_S
+    while _in_progress and time.monotonic() < give_up_at:
+        time.sleep(0.01)
+
+
 def _handle(app: WSGIApplication, protocol: Any, scope: Any) -> None:
     request_body = _Body(protocol)
     environ = _environ(scope, request_body)
@@ -62,6 +74,7 @@ def _handle(app: WSGIApplication, protocol: Any, scope: Any) -> None:
             headers = [*headers, ("Connection", "close")]
         head[:] = int(status[:3]), headers
 
+    _in_progress.add(request_body)
     try:
         body = app(environ, start_response)
         try:
@@ -77,6 +90,7 @@ def _handle(app: WSGIApplication, protocol: Any, scope: Any) -> None:
     finally:
         request_body.close()
         protocol.close()
+        _in_progress.remove(request_body)
 
 
 def _stream(protocol: Any, writer: Any, body: Iterable[bytes]) -> None:

@@ -4,24 +4,39 @@ import errno
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from flask import Flask
+from flask import Flask, Request
 from werkzeug.exceptions import HTTPException, NotFound
-from werkzeug.wsgi import ClosingIterator
 
 from kgagent.errors import KGAgentError
 from kgagent.llm import LLMClient
+from kgagent.runtime.graph import KnowledgeGraph
 from kgagent.runtime.settings import Settings
-from kgagent.server import httpd, limits
+from kgagent.server import httpd
 from kgagent.server.access import check_address
 from kgagent.server.extension import KGAgent
 from kgagent.server.outgoing import error_response
+from kgagent.server.site import Site
 
 Ending = SimpleQueue[BaseException | None]  # unlike an Event, safe to use in a signal handler
+
+
+@dataclass(frozen=True)
+class Serving:
+    url: str
+    kg: KnowledgeGraph
+    ending: Ending
+
+    def wait(self) -> None:
+        """For SIGINT or SIGTERM."""
+        if failure := self.ending.get():
+            raise failure
 
 
 def serve(
@@ -32,57 +47,46 @@ def serve(
     `on_ready` gets the URL, on a thread of its own, so it may block and may use the server. If it raises,
     the server stops and this raises the same.
     """
+    with serving(settings, llm) as server:
+        if on_ready:
+            threading.Thread(target=_announce, args=(on_ready, server), daemon=True).start()
+        server.wait()
+
+
+@contextmanager
+def serving(settings: Settings, llm: LLMClient | None = None) -> Iterator[Serving]:
     check_address(settings)
     ending: Ending = SimpleQueue()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))  # first, so that no goal starts only to be cut off
         url = _url(listener)
         app = Flask(__name__, static_folder=None)
-        requests = _Requests(app)
-        stack.callback(requests.wait)  # after the store has closed, which ends the slow ones
+        stack.callback(httpd.wait_for_requests)  # after the store has closed, which ends the slow ones
         extension = KGAgent(app, llm=llm, **vars(settings))
         stack.callback(extension.close)
         app.register_error_handler(HTTPException, error_response)
         app.register_error_handler(NotFound, lambda _: extension.site.no_such_path())
-        stack.enter_context(httpd.running(requests, listener))
+        stack.enter_context(httpd.running(partial(_dispatch, app, extension.site), listener))
         stack.callback(extension.site.closing.set)
         for number in (signal.SIGINT, signal.SIGTERM):  # put back first, so that a second signal is not lost
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: ending.put(None)))
-        if on_ready:
-            threading.Thread(target=_announce, args=(on_ready, url, ending), daemon=True).start()
-        if failure := ending.get():
-            raise failure
+        yield Serving(url, extension.kg, ending)
 
 
-class _Requests:
-    """Counts those being answered, since a thread of granian's aborts the process if it outlives Python.
-
-    Granian itself waits only for those whose clients are still there.
-    """
-
-    def __init__(self, app: Flask) -> None:
-        self._app: WSGIApplication = app
-        self._count, self._changed = 0, threading.Condition()
-
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        self._add(1)
-        return ClosingIterator(self._app(environ, start_response), lambda: self._add(-1))
-
-    def wait(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._count, limits.SHUTDOWN_S)
-
-    def _add(self, number: int) -> None:
-        with self._changed:
-            self._count += number
-            self._changed.notify_all()
+def _dispatch(
+    app: Flask, site: Site, environ: WSGIEnvironment, start_response: StartResponse
+) -> Iterable[bytes]:
+    """SPARQL needs none of Flask's routing, contexts and signals, which would be a third of a small query."""
+    if (path := environ["PATH_INFO"]) in ("/sparql", "/data/sparql"):
+        return site.respond_at(path, Request(environ, populate_request=False))(environ, start_response)
+    return app(environ, start_response)
 
 
-def _announce(on_ready: Callable[[str], None], url: str, ending: Ending) -> None:
+def _announce(on_ready: Callable[[str], None], server: Serving) -> None:
     try:
-        on_ready(url)
+        on_ready(server.url)
     except BaseException as error:
-        ending.put(error)
+        server.ending.put(error)
 
 
 def _listen(settings: Settings) -> socket.socket:

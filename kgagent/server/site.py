@@ -72,23 +72,31 @@ class Site:
         blueprint = Blueprint("kgagent", __name__)
         handlers = {path: partial(self._enter, route) for path, route in self._routes.items()}
         for path, handler in (handlers | {"/health": partial(self._health)}).items():
-            view = partial(self._respond, handler)
-            blueprint.add_url_rule(path, path[1:], view, methods=_METHODS, strict_slashes=False)
+            blueprint.add_url_rule(
+                path, path[1:], self._view(handler), methods=_METHODS, strict_slashes=False
+            )
         blueprint.register_blueprint(console.blueprint(self.kg, self._gate, url_prefix))
         return blueprint
 
+    def respond_at(self, path: str, request: Request) -> Response:
+        """What one of the routes answers, for a caller that is outside Flask."""
+        return self._respond(partial(self._enter, self._routes[path]), request)
+
     def _gate(self, view: console.View, methods: tuple[str, ...]) -> Callable[[], Response]:
-        return partial(self._respond, partial(self._enter, Route(view, methods, self._requests)))
+        return self._view(partial(self._enter, Route(view, methods, self._requests)))
+
+    def _view(self, handler: Callable[[Request], Response]) -> Callable[[], Response]:
+        # Not the proxy, since a streamed response uses its request after Flask has let go of it.
+        return lambda: self._respond(handler, flask.request._get_current_object())  # type: ignore[attr-defined]
 
     def no_such_path(self) -> Response:
         def refuse(request: Request) -> Response:
             self._access.identify(request)
             raise NotFound(f"There is nothing at this path; try {', '.join(self._routes)} or /health.")
 
-        return self._respond(refuse)
+        return self._respond(refuse, flask.request)
 
-    def _respond(self, handler: Callable[[Request], Response]) -> Response:
-        request: Request = flask.request._get_current_object()  # type: ignore[attr-defined]
+    def _respond(self, handler: Callable[[Request], Response], request: Request) -> Response:
         try:
             self._access.check_origin(request)
             if self.closing.is_set():
