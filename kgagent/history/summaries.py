@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kgagent.errors import NotFound
 from kgagent.history import goals
 from kgagent.history.changes import follow, select_each
-from kgagent.history.rdf import Resource, in_history, local_name
+from kgagent.history.rdf import Resource, grouped, in_history, local_name
 from kgagent.history.records import Status
 from kgagent.store.base import Store
 from kgagent.terms import from_term, node
@@ -79,7 +79,9 @@ def summaries(store: Store, runs: Sequence[str]) -> list[Summary]:
     goal_of = goals_of(store, runs)
     # Until a run starts, only its goal has the text.
     unread = {goal_of[run.iri] for run in listed if not run.all("goalText") and run.iri in goal_of}
-    texts: dict[str, str] = {one.iri: str(one.get("goalText", "")) for one in goals.read_each(store, unread)}
+    texts: dict[str, str] = {
+        one.iri: str(one.get("goalText", "")) for one in goals.read_each(store, list(unread))
+    }
 
     def summarise(run: Resource) -> Summary:
         family = [found[member] for member in families[run.iri]]
@@ -149,10 +151,8 @@ def _families(store: Store, runs: Collection[str]) -> dict[str, list[str]]:
 
 
 def _resources(store: Store, iris: Collection[str]) -> dict[str, Resource]:
-    found = {iri: Resource(iri) for iri in iris}
-    for subject, predicate, value in _rows(store, "?run ?p ?o", "?run ?p ?o", iris):
-        found[subject].values[predicate].append(value)
-    return found
+    found = grouped(_rows(store, "?run ?p ?o", "?run ?p ?o", iris))
+    return {iri: found.get(iri) or Resource(iri) for iri in iris}
 
 
 def _status(run: Resource) -> str:
@@ -179,6 +179,8 @@ def _sum(some: Iterable[Tally]) -> Tally:
     return Tally._make(map(sum, zip(Tally(), *some, strict=True)))
 
 
-def _rows(store: Store, head: str, pattern: str, runs: Iterable[str], tail: str = "") -> list[list[Any]]:
+def _rows(
+    store: Store, head: str, pattern: str, runs: Iterable[str], tail: str = ""
+) -> list[tuple[Any, ...]]:
     rows = select_each(store, head, in_history(pattern), "?run", [(node(run),) for run in runs], tail)
-    return [list(map(from_term, row)) for row in rows]
+    return [tuple(map(from_term, row)) for row in rows]
