@@ -26,7 +26,7 @@ def create(
     """Print a new token's secret, once."""
     from kgagent.server.tokens import create_token
 
-    terminal.say(create_token(settings.data.expanduser(), name, role, data_only))
+    terminal.say(create_token(settings.data, name, role, data_only))
     terminal.note(
         f"This {role} token is not shown again. Every HTTP request to {settings.data} now needs a token."
     )
@@ -40,8 +40,7 @@ def list_(settings: Settings, as_json: AsJson = False) -> None:
     tokens = list_tokens(existing_folder(settings))
     rows = [(one.name, one.role + ", data only" * one.data_only, one.created) for one in tokens]
     if as_json:
-        shown = ("name", "role", "data_only", "created")
-        terminal.say_json([{name: getattr(one, name) for name in shown} for one in tokens])
+        terminal.say_json(list(map(vars, tokens)))
     elif rows:
         terminal.table(("name", "role", "created"), rows)
     else:

@@ -48,7 +48,7 @@ def create_token(folder: Path, name: str, role: str, data_only: bool = False) ->
 
 
 def list_tokens(folder: Path) -> list[Token]:
-    return list(read_tokens(folder / FILE).values())
+    return list(read_tokens(folder.expanduser() / FILE).values())
 
 
 def revoke_token(folder: Path, name: str) -> None:
@@ -83,6 +83,7 @@ def _parsed(content: bytes) -> Mapping[str, Token]:
 @contextmanager
 def _editing(folder: Path) -> Iterator[dict[str, Token]]:
     """One editor at a time. Readers see the old file or the new, and a revocation survives a power cut."""
+    folder = folder.expanduser()
     file = folder / FILE
     prepare(folder)
     with usable(folder), closing(Lock(lock_path(folder, "tokens"), wait=True)):

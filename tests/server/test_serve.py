@@ -3,6 +3,7 @@
 import signal
 import socket
 import time
+from pathlib import Path
 
 import httpx
 import psutil
@@ -10,7 +11,9 @@ import pytest
 
 from kgagent.errors import KGAgentError, Refused
 from kgagent.runtime.settings import Settings
+from kgagent.server.access import check_address
 from kgagent.server.serve import serve
+from kgagent.server.tokens import create_token, list_tokens
 from tests.support.server import FailedToStart, Server, eventually
 
 
@@ -55,6 +58,13 @@ def test_a_port_in_use_is_named_even_if_its_owner_would_share_it(tmp_path):
 def test_an_address_beyond_loopback_is_refused_without_a_token(tmp_path):
     with pytest.raises(Refused, match="needs a token"):
         serve(Settings(data=tmp_path / "data", host="0.0.0.0", port=0))
+
+
+def test_the_tokens_of_a_folder_under_the_home_directory_are_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    create_token(tmp_path / "data", "ada", "read")
+    assert [token.name for token in list_tokens(Path("~/data"))] == ["ada"]
+    check_address(Settings(data=Path("~/data"), host="0.0.0.0"))  # raises if it finds none
 
 
 def test_a_write_in_progress_finishes_before_the_server_stops(tmp_path):
