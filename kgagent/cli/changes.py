@@ -1,6 +1,6 @@
 """Commands on what runs changed or proposed: why, undo, accept, reject and export."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -124,13 +124,22 @@ def export(
         chunks = kg.export_chunks(run or None, _iri(batch), format, history)
         if output is None:
             return stream(Answer("graph", rdf_format(format).media_type, chunks))
-        partial = output.with_name(f"{output.name}.partial")  # a failure must not cost an earlier export
-        try:
-            with partial.open("wb") as file:
-                file.writelines(chunks)
-            partial.replace(output)
-        finally:
-            partial.unlink(missing_ok=True)
+        return _save(chunks, output)
+
+
+def _save(chunks: Iterable[bytes], output: Path) -> None:
+    """A failure must not cost an earlier export, so a file is replaced only once the new one is whole."""
+    if output.exists() and not output.is_file():  # a device or a pipe
+        with output.open("wb") as file:
+            return file.writelines(chunks)
+    output = output.resolve()  # a link stays a link
+    partial = output.with_name(f"{output.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+        partial.replace(output)
+    finally:
+        partial.unlink(missing_ok=True)
     return None
 
 

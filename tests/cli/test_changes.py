@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import kgagent
@@ -71,3 +72,16 @@ def test_a_server_applies_what_an_update_over_http_accepts(cli):
         until(lambda: server.select(linked))
         cli("undo", name)
         assert not server.select(linked)
+
+
+def test_an_export_goes_through_a_link_or_a_pipe_and_replaces_neither(cli):
+    prepared()
+    whole = cli("export").out
+    Path("link.trig").symlink_to("real.trig")
+    cli("export", "-o", "link.trig")
+    assert Path("real.trig").read_text() == whole
+
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        cli("export", "-o", "pipe")
+        assert reader.read() == whole
