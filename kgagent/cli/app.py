@@ -39,6 +39,7 @@ TOOLS = (
     "base_iri",
     "approve_removals",
 )
+LIMITS = ("max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
 
 app = typer.Typer(
     help="A SPARQL server in which agents live: goals go in as triples, every step comes out as RDF.",

@@ -3,16 +3,14 @@
 import os
 import signal
 
-from kgagent.cli.app import MODEL, TOOLS, command, opened
+from kgagent.cli.app import LIMITS, MODEL, TOOLS, command, opened
 from kgagent.cli.terminal import logging_to_stderr
 from kgagent.errors import KGAgentError
 from kgagent.runtime.settings import Settings
 from kgagent.vocabulary import LOCAL_PRINCIPAL
 
-_LIMITS = ("max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
 
-
-@command(*MODEL, *TOOLS, "mcp_servers", *_LIMITS)
+@command(*MODEL, *TOOLS, *LIMITS)
 def mcp(settings: Settings) -> None:
     """Offer the graph, capabilities and goals to an MCP client, over stdio.
 

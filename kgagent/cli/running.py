@@ -124,12 +124,12 @@ def _expanded(kg: "KnowledgeGraph", options: dict[str, Any]) -> dict[str, Any]:
         prefix, colon, _ = name.partition(":")
         return view.expand(name) if colon and (prefix in view.prefixes or name[0] == "<") else name
 
-    many = {name: list(map(full, options[name])) for name in ("about", "source_graphs") if name in options}
-    return (
-        options
-        | many
-        | ({"target_graph": full(options["target_graph"])} if "target_graph" in options else {})
-    )
+    expanded = dict(options)
+    for name in options.keys() & {"about", "source_graphs"}:
+        expanded[name] = list(map(full, options[name]))
+    if "target_graph" in options:
+        expanded["target_graph"] = full(options["target_graph"])
+    return expanded
 
 
 @contextmanager
@@ -265,9 +265,8 @@ def _require_model(kg: "KnowledgeGraph", record: RunRecord) -> None:
         kg.workspace.models(None)
 
 
-def _limits(*values: float | None) -> dict[str, Any]:
-    names = ("max_steps", "max_tokens", "max_cost_usd", "max_wall_time_s")
-    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
+def _limits(*values: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(Limits(*values)).items() if value is not None}
 
 
 def _json_or_text(text: str) -> Any:

@@ -3,15 +3,13 @@
 import signal
 from contextlib import suppress
 
-from kgagent.cli.app import MODEL, TOOLS, command, opened
+from kgagent.cli.app import LIMITS, MODEL, TOOLS, command, opened
 from kgagent.cli.terminal import logging_to_stderr, say
 from kgagent.errors import Refused
 from kgagent.runtime.settings import Settings
 
-_LIMITS = ("workers", "max_steps", "max_cost_usd", "max_wall_time", "daily_cost_usd", "daily_tokens")
 
-
-@command(*MODEL, *TOOLS, *_LIMITS, "temporal", "temporal_queue")
+@command(*MODEL, *TOOLS, "workers", *LIMITS, "temporal", "temporal_queue")
 def worker(settings: Settings) -> None:
     """Run goals: those that Temporal hands out or, without --temporal, the store's."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

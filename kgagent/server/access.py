@@ -61,7 +61,7 @@ class Access:
         return origin if origin in self._origins else None
 
     def check_origin(self, request: Request) -> None:
-        if not _is_own_origin(request) and not self.allowed_origin(request):
+        if not is_own_origin(request) and not self.allowed_origin(request):
             raise Refused("A page on another origin cannot use this server; add its origin to allow_origins.")
 
     def identify(self, request: Request) -> Caller:
@@ -94,7 +94,7 @@ def hosts_answer(request: Request) -> Response | None:
 def _logged_in(login: Login, request: Request) -> Caller:
     if _USER not in request.environ:
         # A browser sends the cookie whichever page asks, so here even an allowed origin is a stranger.
-        if not _is_own_origin(request):
+        if not is_own_origin(request):
             raise Refused(f"A page on another origin cannot use a login and needs a token; {_MAKE_ONE}.")
         try:
             answer: Any = login()
@@ -127,7 +127,7 @@ def _secret(request: Request) -> str:
     return "" if given is None else given.token or given.password or given.username or ""
 
 
-def _is_own_origin(request: Request) -> bool:
+def is_own_origin(request: Request) -> bool:
     """Browsers say where a request comes from, and pages cannot change that. Others say nothing."""
     origin, site = request.environ.get("HTTP_ORIGIN"), request.environ.get("HTTP_SEC_FETCH_SITE")
     if site:

@@ -13,6 +13,7 @@ from kgagent.history import feedback, runs
 from kgagent.history.records import RunRecord
 from kgagent.history.sessions import find_session
 from kgagent.runtime import requests
+from kgagent.server.access import is_own_origin
 from kgagent.server.console import launches
 from kgagent.server.console.visit import Visit, link_to, url
 from kgagent.server.console.wording import parsed, plural
@@ -46,12 +47,7 @@ def perform(places: threading.Semaphore, visit: Visit, action: str) -> Response:
 
 def _check_own_page(visit: Visit) -> None:
     """Stricter than the site's check: a form on an allowed origin would carry the reader's own password."""
-    request = visit.request
-    if site := request.headers.get("Sec-Fetch-Site"):
-        is_own = site == "same-origin"
-    else:
-        is_own = request.origin is None or request.origin.partition("://")[2] == request.headers.get("Host")
-    if not is_own:
+    if not is_own_origin(visit.request) or visit.request.headers.get("Sec-Fetch-Site") == "none":
         raise Refused("Only the console's own pages can take its actions; other pages can use /sparql.")
 
 

@@ -10,35 +10,31 @@ from werkzeug.exceptions import ServiceUnavailable
 from kgagent.agent import again
 from kgagent.agent.budget import Budget
 from kgagent.agent.launch import Launch, checked_limits
+from kgagent.agent.single import INVOKE
 from kgagent.agent.workspace import log
 from kgagent.errors import BadInput, KGAgentError, ModelUnavailable, Refused
 from kgagent.history import feedback
-from kgagent.history.rdf import Resource, term
+from kgagent.history.rdf import Resource
 from kgagent.history.records import Limits, RunRecord, Status
+from kgagent.history.steering import new_limits
 from kgagent.history.traced import require_native
 from kgagent.runtime.goals import limits_of
 from kgagent.runtime.graph import KnowledgeGraph
-from kgagent.store.base import Update
-from kgagent.terms import node, to_term
 
 
 @dataclass(frozen=True)
 class Limit:
     field: str  # of Limits
-    name: str  # in the vocabulary
     label: str
 
 
 #: By what a run that reached it was terminated by.
 LIMITS = {
-    "MaxSteps": Limit("max_steps", "maxSteps", "steps"),
-    "MaxTokens": Limit("max_tokens", "maxTokens", "tokens"),
-    "MaxCost": Limit("max_cost_usd", "maxCostUsd", "dollars"),
-    "MaxWallTime": Limit("max_wall_time_s", "maxWallTimeSeconds", "seconds"),
+    "MaxSteps": Limit("max_steps", "steps"),
+    "MaxTokens": Limit("max_tokens", "tokens"),
+    "MaxCost": Limit("max_cost_usd", "dollars"),
+    "MaxWallTime": Limit("max_wall_time_s", "seconds"),
 }
-
-_REPLACE = """DELETE { ?goal ?limit ?old . GRAPH ?g { ?goal ?limit ?elsewhere } } INSERT { ?goal ?limit ?new }
-    WHERE { OPTIONAL { ?goal ?limit ?old } OPTIONAL { GRAPH ?g { ?goal ?limit ?elsewhere } } }"""
 
 
 def fork(
@@ -68,9 +64,9 @@ def go_on(kg: KnowledgeGraph, places: threading.Semaphore, run: RunRecord, to: s
         if had is not None and getattr(limits, limit.field) <= had:
             raise BadInput(f"The run stopped at {had:g} {limit.label}; give a higher limit.")
     if limit and run.goal:
-        values = {"goal": node(run.goal), "limit": node(term(limit.name))}
-        new = to_term(getattr(limits, limit.field))
-        kg.store.update(Update(_REPLACE, bindings={**values, "new": new}, principal=principal))
+        change = new_limits(run.goal, Limits(**{limit.field: getattr(limits, limit.field)}))
+        assert change
+        kg.store.update(replace(change, principal=principal))
     else:
         _start(kg, places, run, lambda: again.resume(kg.workspace, run.iri, **vars(limits)))
     feedback.note_continued(kg.store, run.iri, principal)
@@ -110,7 +106,7 @@ def _open_cap(kg: KnowledgeGraph, source: RunRecord) -> Budget:
     try:
         llm = again.kit_for(kg.workspace, source).llm or kg.workspace.models(None)
     except ModelUnavailable as error:
-        if source.task and (source.task.plan or source.task.planner == "invoke"):
+        if source.task and (source.task.plan or source.task.planner == INVOKE):
             return cap  # these ask no model
         raise Refused(str(error)) from None
     cap.binds(llm)  # which begins a new day, if it is one
