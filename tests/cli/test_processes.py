@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.commands import started
 from tests.support.providers import HANG, call
-from tests.support.server import ROOT, eventually
+from tests.support.server import ROOT, Server, eventually
 
 READY = "stays up until Ctrl-C"
 
@@ -34,6 +34,12 @@ def test_serve_says_where_it_is_and_runs_the_goal_of_another_process(cli, model)
         ran = cli("run", "How many?")
         assert ran.out == "Forty-one.\n" and re.search("-> .*41", ran.err)
         assert server.stop() == 0 and "Traceback" not in server.output
+
+
+def test_serve_in_front_of_another_kgagent_says_that_it_has_the_model(tmp_path):
+    env = {"XDG_STATE_HOME": str(tmp_path / "state")}
+    with Server("behind") as behind, started("serve", "--port", 0, "--store", behind.url, env=env) as server:
+        assert "that kgagent's own" in server.wait_for("Model ")
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

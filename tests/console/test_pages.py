@@ -45,6 +45,17 @@ def test_filters_narrow_the_runs_and_their_query_alike(h, query, names):
     assert f" {len(names)} row" in h.reader.get(page.links["Open as SPARQL"]).text
 
 
+def test_a_cost_that_leaves_out_a_call_with_no_price_is_not_shown_as_the_whole(serving):
+    def rest():
+        return "Rested."
+
+    llm = LLMClient.mock([calls("rest"), says("Done.", cost=None)], cost_usd=None)
+    result = react.run("Go.", llm=llm, tools=[rest])
+    reader = serving()
+    assert f" {result.total_tokens:,} unknown " in reader.get("/").text
+    assert "Cost unknown" in reader.run(result).text
+
+
 def test_a_run_is_found_by_its_session_or_its_id(h):
     for query in ({"session": h.session.iri}, {"text": short_id(h.asked.iri)}):
         assert h.reader.get("/", **query).ids("r-") == [short_id(h.asked.iri)]
