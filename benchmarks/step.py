@@ -5,7 +5,8 @@ A step is a scripted model's reply that asks for one tool call with 100 bytes of
 The systems take turns, and each figure is the median of the rounds.
 
 Both peers sync SQLite's log at each commit, which is twice a step. kgagent syncs before each call that is
-not idempotent, and at the end of a run; a goal is also synced when it is inserted.
+not idempotent, and at the end of a run; a goal is also synced when it is inserted. Its time ends with a query,
+which waits until the engine has every step.
 
     python -m benchmarks.step [compare [ROUNDS] | grow [QUADS]]
 """
@@ -47,12 +48,13 @@ def look(q: str):
     return text(q, 500)
 
 
-def timed(run, steps=STEPS):
+def timed(run, steps=STEPS, finish=lambda: None):
     for n in range(WARM_UP):
         run(f"warm-up {n}")
     began = time.perf_counter()
     for n in range(RUNS):
         run(f"goal {n}")
+    finish()
     return {"ms": (time.perf_counter() - began) * 1000 / (RUNS * steps)}
 
 
@@ -93,7 +95,7 @@ def ours(folder, planner="react", door="Python", tool="plain", quads=0):
         if door == "goal":
             kg.serve_goals(llm)
         steps = STEPS + (planner == "supervisor")
-        figures = timed(from_goal if door == "goal" else from_python, steps)
+        figures = timed(from_goal if door == "goal" else from_python, steps, lambda: kg.query("ASK {}"))
         calls = kg.query("SELECT (COUNT(*) AS ?n) { ?call trails:output ?output }")[0]["n"]
         assert calls == (RUNS + WARM_UP) * steps
     database = next(folder.rglob("CURRENT")).parent

@@ -59,14 +59,6 @@ def has_server(settings: Settings) -> bool:
         return opened.is_served
 
 
-def names_a_kgagent(settings: Settings) -> bool:
-    if not settings.store:
-        return False
-    opened = open_store(None, settings)
-    with closing(opened.store):
-        return opened.is_kgagent
-
-
 def _remote(url: str, settings: Settings, options: Options) -> Opened:
     from kgagent.store.remote import RemoteStore  # httpx is slow to import
 
