@@ -5,8 +5,8 @@ A step is a scripted model's reply that asks for one tool call with 100 bytes of
 The systems take turns, and each figure is the median of the rounds.
 
 Both peers sync SQLite's log at each commit, which is twice a step. kgagent syncs before each call that is
-not idempotent, and at the end of a run; a goal is also synced when it is inserted. Its time ends with a query,
-which waits until the engine has every step.
+not idempotent, and at the end of a run; a goal is also synced when it is inserted. Its time ends with a
+query, which waits until the engine has every step.
 
     python -m benchmarks.step [compare [ROUNDS] | grow [QUADS]]
 """
