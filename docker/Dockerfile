@@ -1,10 +1,10 @@
 # From the root of the source tree: docker build -f docker/Dockerfile -t kgagent .
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 ARG EXTRAS=mcp,otel
 COPY . /src
 RUN python -m venv /opt/kgagent && /opt/kgagent/bin/pip install --no-cache-dir "/src[$EXTRAS]"
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 # A new named volume takes the owner and the mode of the folder that it covers.
 RUN useradd --uid 10001 --create-home kgagent && install -d -o kgagent -g kgagent -m 700 /data /secrets
 COPY --from=build /opt/kgagent /opt/kgagent

@@ -31,7 +31,7 @@ class ToolCall:
     id: str = ""
 
     @classmethod
-    def of(cls, name: str, /, **arguments: Any) -> "ToolCall":
+    def of(cls, name: str, /, **arguments: Any) -> ToolCall:
         return cls(name, json.dumps(arguments, ensure_ascii=False))
 
 

@@ -92,7 +92,7 @@ def from_term(term: Term | None) -> Any:
     if convert := _CONVERTERS.get(term.datatype.value):
         try:
             return convert(term.value)
-        except (ValueError, KeyError):  # an ill-typed literal is legal RDF
+        except ValueError, KeyError:  # an ill-typed literal is legal RDF
             pass
     return term.value
 

@@ -29,7 +29,7 @@ from kgagent.llm import LLMClient
 from kgagent.terms import storable
 
 #: The agents declared in Python, by name. Declaring a name again replaces it.
-agents: dict[str, "Agent"] = {}
+agents: dict[str, Agent] = {}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Agent:
             agents[self.name] = self
 
     @classmethod
-    def anonymous(cls, planner: str | Planner) -> "Agent":
+    def anonymous(cls, planner: str | Planner) -> Agent:
         return cls("", planner=planner, register=False)
 
     def run(self, goal: str, **options: Any) -> PlanResult:
@@ -126,7 +126,7 @@ class Agent:
         temperature: float | None = None,
         tools: Any = None,
         tool_filter: scoping.ToolFilter = None,
-        agents: Iterable["Agent | str"] | None = None,
+        agents: Iterable[Agent | str] | None = None,
         **options: Any,
     ) -> tuple[Task, Kit]:
         """Fill in what this agent brings to a task. `options` are the planner's own."""
@@ -211,7 +211,7 @@ def _listed(given: Any) -> Any:
 def _is_json(value: Any) -> bool:
     try:
         return json.dumps(value, allow_nan=False) is not None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
 
 

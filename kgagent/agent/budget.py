@@ -42,7 +42,7 @@ def require_price(llm: LLMClient) -> None:
 class Budget:
     is_servers = False
 
-    def __init__(self, limits: Limits, parent: "Budget | None" = None, spent: Spent | None = None) -> None:
+    def __init__(self, limits: Limits, parent: Budget | None = None, spent: Spent | None = None) -> None:
         self.limits = limits  # may be replaced while the run is live
         self.spent = spent or Spent()
         self.chain: tuple[Budget, ...] = (self, *(parent.chain if parent else ()))
@@ -159,7 +159,7 @@ class Budget:
         stop.limits = self.limits
         return stop
 
-    def _room(self, llm: LLMClient, prompt: int) -> tuple[float, str, "Budget"]:
+    def _room(self, llm: LLMClient, prompt: int) -> tuple[float, str, Budget]:
         """How many output tokens fit after `prompt`, and under which limit."""
         by_tokens = by_cost = math.inf
         if (max_tokens := self.token_limit(llm)) is not None:

@@ -38,7 +38,7 @@ class Claims:
                 return False
             try:
                 self._lockf(iri, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 return False
             _taken.add((self._realm, iri))
             return True

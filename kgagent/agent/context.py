@@ -33,7 +33,7 @@ class Context:
         self.is_over = False  # its attempt has returned or timed out
 
     @classmethod
-    def at(cls, position: Position) -> "Context":
+    def at(cls, position: Position) -> Context:
         return cls(position.execution.workspace, position=position)
 
     @cached_property
@@ -42,7 +42,8 @@ class Context:
         view = self.workspace.view(self.position.execution.record if self.position else None)
         if self.position and self.position.inside:
             view.call = Call(self.position.inside, partial(_steps_so_far, self.position.execution))
-        return view
+        first: WritingView = vars(self).setdefault("kg", view)  # a capability's threads may all get here
+        return first
 
     @property
     def llm(self) -> LLMClient:

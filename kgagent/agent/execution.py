@@ -31,7 +31,7 @@ class Kit:
     llm: LLMClient | None = None  # None: the workspace's
     capabilities: Mapping[str, Capability] = field(default_factory=dict)  # those on offer
     options: Mapping[str, Any] = field(default_factory=dict)  # for the planner, such as a critic's client
-    session: "Session | None" = None
+    session: Session | None = None
 
 
 class EndOfRecord(Halt):
@@ -49,7 +49,7 @@ class Execution:
     can_wait: bool = True  # whether every capability above it can be entered again
     bound: dict[str, tuple[Capability, str]] = field(default_factory=dict)  # by key; secrets are only here
     #: The runs that it has delegated to; None for one that only the graph holds.
-    children: dict[str, "Execution | None"] = field(default_factory=dict)
+    children: dict[str, Execution | None] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -105,7 +105,7 @@ class Position:
             self.turn += 1
             return f"{self.inside.key}/{self.turn - 1}" if self.inside else str(self.turn)
 
-    def next_attempt(self) -> "Position":
+    def next_attempt(self) -> Position:
         """For a retry, which gets the results of this attempt's calls and asks its models again."""
         self.is_abandoned = True
         fresh = Position(self.execution, self.inside, self.can_wait)

@@ -148,7 +148,7 @@ def _run(position: Position, step: Invocation, make_context: MakeContext) -> Non
     journal.start(step, Until.SENT if found.idempotent else Until.SYNCED)
     try:
         ctx = _attempts(inner, step, found, arguments, make_context)
-    except (Halt, KeyboardInterrupt):
+    except Halt, KeyboardInterrupt:
         if not found.idempotent:  # it will not be entered again, so say now what became of it
             step.error = f"the run was interrupted while this call was running, {UNKNOWN}"
             journal.finish(step)
@@ -203,7 +203,7 @@ def _attempts(
         ctx = make_context(inner)
         try:
             step.output = output.to_json(_attempt(found, ctx, arguments, budget.check))
-        except (Halt, KeyboardInterrupt, Diverged, StoreUnavailable):
+        except Halt, KeyboardInterrupt, Diverged, StoreUnavailable:
             raise
         except BaseException as error:
             is_passing = isinstance(error, TimedOut) or not isinstance(error, KGAgentError)

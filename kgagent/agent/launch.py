@@ -130,7 +130,7 @@ def checked_limits(given: Mapping[str, Any]) -> Limits:
         if value is not None:
             try:
                 number = math.nan if isinstance(value, bool) else float(value)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 number = math.nan
             if not (0 <= number < 1e15 and kind(number) == number):
                 what = "a whole number" if kind is int else "a number"

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kgagent.agent.scoping import suggestion
+from kgagent.capability.base import parameters_of
 from kgagent.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,13 +20,13 @@ class Planner:
     function: Callable[..., Any]
     delegates: bool = False  # whether its usual tools are the agents
 
-    def run(self, goal: str, **options: Any) -> "PlanResult":
+    def run(self, goal: str, **options: Any) -> PlanResult:
         """Work on `goal` until the run ends or waits. The options are those of `Agent.run`."""
         from kgagent.agent.agent import Agent  # which looks planners up here
 
         return Agent.anonymous(self).run(goal, **options)
 
-    async def arun(self, goal: str, **options: Any) -> "PlanResult":
+    async def arun(self, goal: str, **options: Any) -> PlanResult:
         from kgagent.agent.agent import Agent
 
         return await Agent.anonymous(self).arun(goal, **options)
@@ -36,7 +37,7 @@ class Planner:
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())[1:]
+        return list(parameters_of(self.function).values())[1:]
 
     def check(self, options: Mapping[str, Any], others: Iterable[str] = ()) -> None:
         names = [parameter.name for parameter in self._parameters]
@@ -65,7 +66,7 @@ def planner(name: str, *, delegates: bool = False) -> Callable[[Callable[..., An
     return register
 
 
-def find_planner(name: "str | Planner") -> Planner:
+def find_planner(name: str | Planner) -> Planner:
     if isinstance(name, Planner):
         return name
     if name not in planners:

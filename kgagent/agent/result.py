@@ -90,5 +90,5 @@ def totals(steps: Iterable[Step]) -> tuple[int, int, float | None]:
 def _parsed(text: str) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

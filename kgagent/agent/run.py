@@ -6,7 +6,7 @@ after an approval, forking and replaying, provided that the planner reads nothin
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from kgagent.agent import invoking
 from kgagent.agent.completing import complete
@@ -21,8 +21,6 @@ from kgagent.llm import LLMClient
 from kgagent.llm.client import Messages, as_messages
 from kgagent.messages import Message, Reply, Request, Tool, ToolCall
 from kgagent.store.base import Commit
-
-T = TypeVar("T")
 
 _REASONS = ("GaveUp", "MaxOuterIterations", "MaxOutputTokens", "MaxReplans", "Repetition")
 
@@ -61,7 +59,7 @@ class Run:
         invoking.run_all(self._position, steps, Context.at)
         return steps
 
-    def remember(self, name: str, read: Callable[[], T]) -> T:
+    def remember[T](self, name: str, read: Callable[[], T]) -> T:
         """A JSON value that could change, such as the time or a query's rows: read once, then recorded."""
         key = f"{self._position.turn}/{name}"
         if key not in self._journal.notes:

@@ -51,7 +51,7 @@ class Session:
         self.metadata = _Metadata(self)
 
     @classmethod
-    def load(cls, iri: str, principal: str | None = None, ctx: object = None) -> "Session":
+    def load(cls, iri: str, principal: str | None = None, ctx: object = None) -> Session:
         """The stored session. If `principal` is given, it must be theirs."""
         found = context(ctx)
         if not sessions.find_session(found.workspace.store, node(iri).value):
@@ -90,7 +90,7 @@ class Session:
             if workspace:
                 workspace.store.commit(Commit(facts), Until.SYNCED)
 
-    def attach(self, workspace: Workspace, acting: str | None = None) -> "Session":
+    def attach(self, workspace: Workspace, acting: str | None = None) -> Session:
         """Find or create the session in a store, for the principal who is acting."""
         with self._lock:
             asker = acting or self._principal

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from kgagent.agent import invoking, scoping
 from kgagent.agent.context import Context, context
@@ -17,8 +17,6 @@ from kgagent.history.records import Invocation, Task
 from kgagent.llm import LLMClient
 from kgagent.messages import Reply, Request, ToolCall
 from kgagent.terms import principal_iri
-
-T = TypeVar("T")
 
 INVOKE, COMPLETE = "invoke", "complete"  # stand where a planner's name does
 
@@ -111,7 +109,7 @@ def _answer(value: Envelope | Reply) -> Any:
     return value.text if isinstance(value, Reply) else value.result
 
 
-def _alone(
+def _alone[T](
     ctx: Context, task: Task, capabilities: Mapping[str, Capability], act: Callable[[Position], T]
 ) -> tuple[T | None, PlanResult]:
     """What `act` gave in a run of its own. Its errors reach the caller, as they would with no run."""
@@ -132,7 +130,7 @@ def _alone(
     return outcome[0], result
 
 
-def _required(value: T | None, result: PlanResult) -> T:
+def _required[T](value: T | None, result: PlanResult) -> T:
     if value is None:
         raise CapabilityError(f"The run <{result.iri}> did not finish: {result.error or result.stopped}.")
     return value

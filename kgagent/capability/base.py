@@ -1,7 +1,9 @@
 """What a capability is, and the process's registry of them."""
 
+import inspect
 import json
 import re
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,7 +78,7 @@ class Capability:
             return text, []
         try:
             given = dict(json.loads(text))
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             return HIDDEN, []
         found = {name: str(given[name]) for name in self.secrets if given.get(name)}
         return json.dumps(given | dict.fromkeys(found, HIDDEN), ensure_ascii=False), list(found.values())
@@ -88,6 +90,11 @@ class Capability:
             name if name in required else f"{name} (optional)" for name in self.schema.get("properties", {})
         ]
         return f"{self.id} takes {', '.join(names) or 'no arguments'}."
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A hint may name what is imported for type checkers alone."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 #: The user's capabilities by id, oldest first. Defining an id again replaces it.

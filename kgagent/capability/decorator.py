@@ -2,18 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-from kgagent.capability.base import Arguments, Capability, register, registry
+from kgagent.capability.base import Arguments, Capability, parameters_of, register, registry
 from kgagent.errors import BadInput
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 @overload
-def capability(function: Function, /, **options: Any) -> Function: ...
+def capability[Function: Callable[..., Any]](function: Function, /, **options: Any) -> Function: ...
 @overload
-def capability(id: str | None = None, /, **options: Any) -> Callable[[Function], Function]: ...
+def capability[Function: Callable[..., Any]](
+    id: str | None = None, /, **options: Any
+) -> Callable[[Function], Function]: ...
 def capability(function: Any = None, /, **options: Any) -> Any:
     """Offer a function, sync or async, or a callable object, to agents. It stays callable as it was.
 
@@ -68,7 +68,7 @@ def _identity(function: Any) -> object:
 
 def _is_unbound_method(function: Any) -> bool:
     """One that is decorated in its class has no instance yet, so only `tools=[it.method]` offers it."""
-    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+    return inspect.isfunction(function) and next(iter(parameters_of(function)), "") == "self"
 
 
 def build(
@@ -90,7 +90,7 @@ def build(
         schema, validate, secrets = schemas.from_hints(id, function, parameter_docs)
     else:
         validate, secrets = schemas.from_schema(id, schema)
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     positional = [name for name, one in parameters.items() if one.kind is one.POSITIONAL_ONLY]
 
     def call(ctx: Any, arguments: Arguments) -> Any:
@@ -115,5 +115,5 @@ def build(
 def _source(function: Any) -> str:
     try:
         return inspect.getsource(function if inspect.isroutine(function) else type(function))
-    except (OSError, TypeError):  # typed at a prompt, or not written in Python
+    except OSError, TypeError:  # typed at a prompt, or not written in Python
         return ""

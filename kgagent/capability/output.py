@@ -16,7 +16,7 @@ def to_json(result: Any) -> str:
     try:
         try:
             text = _strict.encode(result)
-        except (TypeError, ValueError):  # NaN, or keys that are not text
+        except TypeError, ValueError:  # NaN, or keys that are not text
             text = _pydantic_json(result)
     except (TypeError, ValueError, RecursionError) as error:
         raise CapabilityError(f"it ran, but its result cannot be written as JSON ({error}).") from None

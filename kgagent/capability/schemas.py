@@ -10,7 +10,7 @@ import docstring_parser
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from kgagent.capability.base import Arguments
+from kgagent.capability.base import Arguments, parameters_of
 from kgagent.errors import BadInput
 
 Validator = Callable[[str], Arguments]
@@ -28,7 +28,7 @@ def from_hints(
     id: str, function: Any, docs: Mapping[str, str]
 ) -> tuple[dict[str, Any], Validator, tuple[str, ...]]:
     """The schema, its validator and the names of the secret parameters."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = parameters_of(function).values()
     named = [
         one
         for one in parameters

@@ -13,20 +13,18 @@ from concurrent.futures import Future, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 POLL_S = 0.2  # how soon a waiting run notices that it should stop
 _IDLE_S = 30
-_idle: list[SimpleQueue["Job[Any]"]] = []
+_idle: list[SimpleQueue[Job[Any]]] = []
 
 
 class Overdue(Exception):
     """A job was still going at its deadline."""
 
 
-class Job(Generic[T]):
+class Job[T]:
     """Runs `function` on another thread, in a copy of this one's context."""
 
     def __init__(self, function: Callable[[], T]) -> None:
@@ -82,7 +80,7 @@ _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("caller
 _blocked: ContextVar[tuple[object, ...]] = ContextVar("blocked_loops", default=())
 
 
-async def off_loop(function: Callable[[], T], *, lend_loop: bool = True) -> T:
+async def off_loop[T](function: Callable[[], T], *, lend_loop: bool = True) -> T:
     """`asyncio.to_thread` without its small pool, since a run holds its thread for minutes."""
     loop = asyncio.get_running_loop()
     future: Future[T] = Future()
@@ -100,7 +98,7 @@ async def off_loop(function: Callable[[], T], *, lend_loop: bool = True) -> T:
     return await asyncio.wrap_future(future)
 
 
-def await_(awaitable: Awaitable[T], abandoned: Callable[[], bool]) -> T:
+def await_[T](awaitable: Awaitable[T], abandoned: Callable[[], bool]) -> T:
     """Run on a long-lived loop, so that async capabilities can share a client across calls."""
 
     async def shielded() -> tuple[Any, BaseException | None]:

@@ -129,7 +129,7 @@ def folder_only(settings: Settings, what: str) -> None:
         raise BadInput(f"{what} works on a data folder; for a store at a URL, use that store's own tools.")
 
 
-def opened(settings: Settings, *, create: bool = False, with_code: bool = False) -> "KnowledgeGraph":
+def opened(settings: Settings, *, create: bool = False, with_code: bool = False) -> KnowledgeGraph:
     """The data folder. Only `with_code` imports the user's capabilities, which may be slow or broken."""
     from kgagent.runtime.graph import KnowledgeGraph
 

@@ -29,7 +29,7 @@ _NEXT = {
 
 
 def show_drafts(
-    kg: "KnowledgeGraph", query: str, text: str, batch: str | None, options: dict[str, Any]
+    kg: KnowledgeGraph, query: str, text: str, batch: str | None, options: dict[str, Any]
 ) -> None:
     """With all the checks that inserting them would make."""
     from kgagent.runtime import batches, requests
@@ -44,7 +44,7 @@ def show_drafts(
     terminal.say(f"Would insert {terminal.count(len(wanted), 'goal')}{rest}.")
 
 
-def see_through(kg: "KnowledgeGraph", batch: "Batch", *, run_here: bool) -> int:
+def see_through(kg: KnowledgeGraph, batch: Batch, *, run_here: bool) -> int:
     """Nothing that breaks this off cancels a goal, since a batch is too much work to lose by accident."""
     from kgagent.history.listing import goals_in
 
@@ -74,7 +74,7 @@ def go_on_line(settings: Settings, batch: str, *, run_here: bool) -> str:
     return wording.command_line(settings, "run", "--batch", batch) + flags
 
 
-def _show_a_failure(kg: "KnowledgeGraph", batch: str) -> None:
+def _show_a_failure(kg: KnowledgeGraph, batch: str) -> None:
     """A slip in the command fails every goal in the same way, and a retry would not help."""
     from kgagent.history.listing import current_runs, short_id
 
@@ -82,7 +82,7 @@ def _show_a_failure(kg: "KnowledgeGraph", batch: str) -> None:
         terminal.note(f"The run {short_id(run)} failed: {terminal.brief(kg.run(run).error or '', 500)}")
 
 
-def _report(settings: Settings, batch: str, progress: "Progress") -> int:
+def _report(settings: Settings, batch: str, progress: Progress) -> int:
     counts = ", ".join(f"{count:,} {status}" for status, count in progress.counts.items() if count)
     terminal.say(f"{terminal.count(progress.goals, 'goal')}: {counts} · {wording.cost(progress.cost_usd)}")
     unfinished = [status for status in _NEXT if progress.counts[status]]
@@ -92,14 +92,14 @@ def _report(settings: Settings, batch: str, progress: "Progress") -> int:
 
 
 @contextmanager
-def _bar() -> "Iterator[Callable[[Progress], None]]":
+def _bar() -> Iterator[Callable[[Progress], None]]:
     from rich import progress as bars
 
     console, began = terminal.console(stderr=True), time.monotonic()
     columns = bars.BarColumn(bar_width=20), bars.TextColumn("{task.description}", markup=False)
     at_start, line_at = None, began + LINE_S
 
-    def show(progress: "Progress") -> None:
+    def show(progress: Progress) -> None:
         nonlocal at_start, line_at
         now, at_start = time.monotonic(), progress.ended if at_start is None else at_start
         text = describe(progress, (progress.ended - at_start) / (now - began))
@@ -113,7 +113,7 @@ def _bar() -> "Iterator[Callable[[Progress], None]]":
         yield show
 
 
-def describe(progress: "Progress", goals_per_s: float) -> str:
+def describe(progress: Progress, goals_per_s: float) -> str:
     counts, estimate = progress.counts, progress.estimated_cost_usd
     left = counts[Status.QUEUED] + counts[Status.RUNNING]
     parts = (

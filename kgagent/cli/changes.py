@@ -150,7 +150,7 @@ def _iri(batch: str | None) -> str | None:
     return None if batch is None else batch_iri(batch)
 
 
-def _rows(kg: "KnowledgeGraph", quads: Sequence[Any]) -> list[dict[str, Any]]:
+def _rows(kg: KnowledgeGraph, quads: Sequence[Any]) -> list[dict[str, Any]]:
     from kgagent.history.changes import graph_iri
     from kgagent.tools.writing.view import shown
 
@@ -158,7 +158,7 @@ def _rows(kg: "KnowledgeGraph", quads: Sequence[Any]) -> list[dict[str, Any]]:
     return [{"triple": shown(view, quad.triple), "graph": graph_iri(quad.graph_name)} for quad in quads]
 
 
-def _proposals(kg: "KnowledgeGraph", statements: Sequence["Statement"]) -> list[dict[str, Any]]:
+def _proposals(kg: KnowledgeGraph, statements: Sequence[Statement]) -> list[dict[str, Any]]:
     return [
         {"proposal": one.iri, "change": "add" if one.adds else "remove", **row, "reason": one.reason}
         for one, row in zip(statements, _rows(kg, [one.quad for one in statements]), strict=True)

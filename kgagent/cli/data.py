@@ -50,7 +50,7 @@ def load(
             terminal.say(f"Loaded {terminal.count(loaded, 'statement')} from {file}.")
 
 
-def _load_with_progress(kg: "KnowledgeGraph", file: Path, graph: str | None, format: str | None) -> int:
+def _load_with_progress(kg: KnowledgeGraph, file: Path, graph: str | None, format: str | None) -> int:
     from rich import progress
 
     columns = (
@@ -151,11 +151,11 @@ def _values(params: list[str] | None) -> dict[str, str]:
     return values
 
 
-def _terms(values: dict[str, str]) -> "dict[str, Term]":
+def _terms(values: dict[str, str]) -> dict[str, Term]:
     return {name: _term(text) for name, text in values.items()}
 
 
-def _term(text: str) -> "Term":
+def _term(text: str) -> Term:
     """What the text means in SPARQL if it is one IRI or literal there, and otherwise the text itself."""
     import pyoxigraph as ox
 
@@ -164,6 +164,6 @@ def _term(text: str) -> "Term":
     prologue = "".join(f"PREFIX {name}: <{iri}> " for name, iri in PREFIXES.items())
     try:
         (quad,) = ox.parse(f"{prologue} rdf:s rdf:p {text} .".encode(), ox.RdfFormat.TURTLE)
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return to_term(text)
     return quad.object if isinstance(quad.object, ox.NamedNode | ox.Literal) else to_term(text)

@@ -21,7 +21,7 @@ STATUS = {Status.SUCCEEDED: 0, Status.STOPPED: 3, Status.WAITING: 4}  # the exit
 
 
 @contextmanager
-def showing(kg: "KnowledgeGraph", run: str, *, from_now: bool = False) -> Iterator[None]:
+def showing(kg: KnowledgeGraph, run: str, *, from_now: bool = False) -> Iterator[None]:
     """Steps come from the history. This process's events say when to look; for another's it polls."""
     tail, is_over = Tail(kg.store, run), threading.Event()
     if from_now:
@@ -59,7 +59,7 @@ def show_news(news: list[News]) -> None:
             terminal.note(start, name, "  " if one.text else "", text)
 
 
-def report(kg: "KnowledgeGraph", run: str) -> int:
+def report(kg: KnowledgeGraph, run: str) -> int:
     """The answer on stdout; on stderr, what it cost and what to do next. Gives the exit status."""
     record, result = kg.run(run), kg.result(run)
     if record.answer is not None:
@@ -74,19 +74,19 @@ def report(kg: "KnowledgeGraph", run: str) -> int:
     return STATUS.get(record.status, 1)
 
 
-def waiting_in(kg: "KnowledgeGraph", run: str) -> "list[WaitingCall]":
+def waiting_in(kg: KnowledgeGraph, run: str) -> list[WaitingCall]:
     below = set(tree(kg.store, run))
     return [call for call in waiting_calls(kg.store) if call.run in below]
 
 
-def show_waiting(calls: "list[WaitingCall]", *, stderr: bool = True) -> None:
+def show_waiting(calls: list[WaitingCall], *, stderr: bool = True) -> None:
     """The input is whole, since that is what gets approved."""
     for call in calls:
         write = terminal.note if stderr else terminal.say
         write((short_id(call.iri), "bold"), "  ", (call.tool, "cyan"), "  ", call.input.replace("\n", " "))
 
 
-def next_step(kg: "KnowledgeGraph", run: RunRecord) -> str:
+def next_step(kg: KnowledgeGraph, run: RunRecord) -> str:
     def line(command: str) -> str:
         return wording.command_line(kg.settings, command, short_id(run.iri))
 

@@ -43,7 +43,7 @@ def interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def attended(kg: "KnowledgeGraph", goal: str) -> Iterator[None]:
+def attended(kg: KnowledgeGraph, goal: str) -> Iterator[None]:
     """Whatever breaks this off cancels the goal, which would otherwise spend money when nobody expects it."""
     try:
         with interruptible():
@@ -56,7 +56,7 @@ def attended(kg: "KnowledgeGraph", goal: str) -> Iterator[None]:
         raise
 
 
-def cancel(kg: "KnowledgeGraph", run: str) -> Status:
+def cancel(kg: KnowledgeGraph, run: str) -> Status:
     """Gives the run's status once it has ended, or after a while."""
     kg.cancel(run)
     give_up_at = time.monotonic() + CANCEL_S
@@ -65,7 +65,7 @@ def cancel(kg: "KnowledgeGraph", run: str) -> Status:
     return status
 
 
-def wait(kg: "KnowledgeGraph", goal: str) -> str | None:
+def wait(kg: KnowledgeGraph, goal: str) -> str | None:
     """Until the goal's run ends or needs approval, or else cannot go on: then it gives the reason."""
     remark_at = time.monotonic() + PATIENCE_S
     while (run := kg.run(goal)).status in (Status.QUEUED, Status.RUNNING):
@@ -80,7 +80,7 @@ def wait(kg: "KnowledgeGraph", goal: str) -> str | None:
     return None
 
 
-def see_through(kg: "KnowledgeGraph", goal: str, *, run_here: bool = False) -> int:
+def see_through(kg: KnowledgeGraph, goal: str, *, run_here: bool = False) -> int:
     """Show a new goal's steps and its end. Gives the exit status."""
     with attended(kg, goal), following.showing(kg, kg.run(goal).iri):
         if run_here:

@@ -56,7 +56,7 @@ def runs(
         terminal.note(f"There are no {status.lower()} runs." if status else "There are no runs yet.")
 
 
-def _show_runs(listed: "list[Summary]") -> None:
+def _show_runs(listed: list[Summary]) -> None:
     from kgagent.history.listing import short_id
     from kgagent.history.rdf import now
 
@@ -121,7 +121,7 @@ def prompt(
         terminal.say_json(kg.prompt(completion or _completion(kg, name, step)))
 
 
-def _completion(kg: "KnowledgeGraph", run: str, index: int | None) -> str:
+def _completion(kg: KnowledgeGraph, run: str, index: int | None) -> str:
     calls = {step.index: step.iri for step in kg.result(run).records if isinstance(step, Completion)}
     if not calls:
         raise NotFound(f"The run {run} has made no model call.")

@@ -38,7 +38,7 @@ _GRAPHS = {
 FORMATS = tuple(_RESULTS | _GRAPHS)
 
 
-def show(store: "Store", query: "Query", format: str | None = None) -> None:
+def show(store: Store, query: Query, format: str | None = None) -> None:
     """With no format: a table on a terminal, and otherwise TSV, or Turtle for a graph."""
     if format and format not in FORMATS:
         raise BadInput(f"There is no format {format!r}; the formats are {', '.join(FORMATS)}.")
@@ -60,7 +60,7 @@ def show(store: "Store", query: "Query", format: str | None = None) -> None:
         stream(answer)
 
 
-def stream(answer: "Answer") -> None:
+def stream(answer: Answer) -> None:
     """Exactly the store's bytes, except on a terminal."""
     sys.stdout.flush()
     last = b"\n"
@@ -75,7 +75,7 @@ def stream(answer: "Answer") -> None:
         print()
 
 
-def show_table(answer: "Answer") -> None:
+def show_table(answer: Answer) -> None:
     from kgagent.store import results
 
     if answer.form == "ask":
@@ -103,7 +103,7 @@ def _lay_out(columns: list[str], rows: list[list[tuple[str, str]]]) -> None:
     return terminal.console().print(terminal.labelled(lines))
 
 
-def _cell(term: "Term | None") -> tuple[str, str]:
+def _cell(term: Term | None) -> tuple[str, str]:
     import pyoxigraph as ox
 
     if isinstance(term, ox.NamedNode):

@@ -116,7 +116,7 @@ def run(
         return batches.see_through(kg, found, run_here=run_here)
 
 
-def _expanded(kg: "KnowledgeGraph", options: dict[str, Any]) -> dict[str, Any]:
+def _expanded(kg: KnowledgeGraph, options: dict[str, Any]) -> dict[str, Any]:
     """With the data's prefixes written out: `ex:a` is also a valid IRI, but not the one that was meant."""
     view = kg.workspace.view()
 
@@ -135,7 +135,7 @@ def _expanded(kg: "KnowledgeGraph", options: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def _taking_goals(
     settings: Settings, given: list[str], goal: dict[str, Any] | None, *, create: bool = False
-) -> "Iterator[tuple[KnowledgeGraph, bool]]":
+) -> Iterator[tuple[KnowledgeGraph, bool]]:
     """The store, and whether this process must do the work. `goal` has the options of the goals to come."""
     from kgagent.cli import goals
     from kgagent.runtime.opening import has_server
@@ -193,7 +193,7 @@ def resume(
         return _go(kg, again.resume(kg.workspace, record.iri, **limits))
 
 
-def _resume_on_server(kg: "KnowledgeGraph", record: RunRecord, limits: dict[str, Any]) -> int:
+def _resume_on_server(kg: KnowledgeGraph, record: RunRecord, limits: dict[str, Any]) -> int:
     from kgagent.cli import following, goals
     from kgagent.history.steering import new_limits
 
@@ -246,7 +246,7 @@ def replay(settings: Settings, run: RunName) -> None:
     terminal.say(f"Today's code takes the same {terminal.count(len(steps), 'step')}.")
 
 
-def _go(kg: "KnowledgeGraph", launch: "Launch") -> int:
+def _go(kg: KnowledgeGraph, launch: Launch) -> int:
     from kgagent.cli import following, goals
 
     with goals.interruptible(), following.showing(kg, launch.record.iri, from_now=True):
@@ -254,7 +254,7 @@ def _go(kg: "KnowledgeGraph", launch: "Launch") -> int:
     return following.report(kg, launch.record.iri)
 
 
-def _require_model(kg: "KnowledgeGraph", record: RunRecord) -> None:
+def _require_model(kg: KnowledgeGraph, record: RunRecord) -> None:
     """The history has the model's name but not its URL, so to reuse the name could send prompts elsewhere."""
     task = record.task
     if task and task.planner in _MODEL_PLANNERS and not (task.agent or task.plan):
@@ -272,6 +272,6 @@ def _limits(*values: Any) -> dict[str, Any]:
 def _json_or_text(text: str) -> Any:
     try:
         value = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     return text if value is None else value  # None would mean no observation at all

@@ -66,7 +66,7 @@ def approve(
             _advise(kg, [call.run for call in calls])
 
 
-def _calls(kg: "KnowledgeGraph", name: str) -> "list[WaitingCall]":
+def _calls(kg: KnowledgeGraph, name: str) -> list[WaitingCall]:
     from kgagent.cli.following import waiting_in
     from kgagent.history.listing import step_iri, waiting_calls
 
@@ -104,7 +104,7 @@ def cancel(
         return _report(as_chosen, "Would cancel" if dry_run else "Cancelled", as_json)
 
 
-def _cancel_one(kg: "KnowledgeGraph", record: RunRecord) -> None:
+def _cancel_one(kg: KnowledgeGraph, record: RunRecord) -> None:
     from kgagent.cli import goals
     from kgagent.history.listing import short_id
 
@@ -147,11 +147,11 @@ def _is_named(names: Sequence[str] | None, batch: str | None, status: str | None
     return bool(names)
 
 
-def _named(kg: "KnowledgeGraph", names: list[str] | None) -> list[RunRecord]:
+def _named(kg: KnowledgeGraph, names: list[str] | None) -> list[RunRecord]:
     return list({run.iri: run for run in map(kg.run, names or ())}.values())
 
 
-def _report(found: "list[Summary]", verb: str, as_json: bool) -> None:
+def _report(found: list[Summary], verb: str, as_json: bool) -> None:
     from kgagent.cli.traces import as_node
     from kgagent.history.listing import short_id
 
@@ -164,7 +164,7 @@ def _report(found: "list[Summary]", verb: str, as_json: bool) -> None:
     return terminal.say(f"{verb} {terminal.count(len(found), 'run')}.")
 
 
-def _advise(kg: "KnowledgeGraph", runs: list[str]) -> None:
+def _advise(kg: KnowledgeGraph, runs: list[str]) -> None:
     """Who goes on with runs that are ready to."""
     from kgagent.cli.batches import go_on_line
     from kgagent.history.listing import short_id

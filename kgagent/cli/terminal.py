@@ -36,13 +36,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def styled(*parts: Part) -> "Text":
+def styled(*parts: Part) -> Text:
     from rich.text import Text
 
     return Text.assemble(*(plain(one) if isinstance(one, str) else (plain(one[0]), one[1]) for one in parts))
 
 
-def console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _WIDE
@@ -93,7 +93,7 @@ def table(
     console().print(grid)
 
 
-def labelled(lines: Iterable[tuple[str, Part]]) -> "Table":
+def labelled(lines: Iterable[tuple[str, Part]]) -> Table:
     """Each text beside its label, wrapping clear of it."""
     from rich.table import Table
 

@@ -49,7 +49,7 @@ class LLMClient:
         native_tools: bool = True,
         concurrency: int | None = None,
         cache: bool = True,
-    ) -> "LLMClient":
+    ) -> LLMClient:
         """The model PROVIDER:NAME. `price` is dollars per million tokens; `timeout` is for one attempt."""
         provider_name, _, model = (part.strip() for part in name.partition(":"))
         provider = PROVIDERS.get(provider_name)
@@ -83,22 +83,22 @@ class LLMClient:
         cache: bool = True,
         base_url: str | None = None,
         **options: Unpack[Options],
-    ) -> "LLMClient":
+    ) -> LLMClient:
         """Claude, with the key in ANTHROPIC_API_KEY. `cache` turns prompt caching on."""
         return cls.named(f"anthropic:{model}", base_url, cache=cache, **options)
 
     @classmethod
-    def ollama(cls, model: str, *, base_url: str | None = None, **options: Unpack[Options]) -> "LLMClient":
+    def ollama(cls, model: str, *, base_url: str | None = None, **options: Unpack[Options]) -> LLMClient:
         """A model that Ollama serves, by default on this machine."""
         return cls.named(f"ollama:{model}", base_url, **options)
 
     @classmethod
-    def openai(cls, model: str, *, base_url: str | None = None, **options: Unpack[Options]) -> "LLMClient":
+    def openai(cls, model: str, *, base_url: str | None = None, **options: Unpack[Options]) -> LLMClient:
         """OpenAI, with the key in OPENAI_API_KEY, or a compatible server whose URL ends in /v1."""
         return cls.named(f"openai:{model}", base_url, **options)
 
     @classmethod
-    def mock(cls, response: Script = "", cost_usd: float | None = 0.0) -> "LLMClient":
+    def mock(cls, response: Script = "", cost_usd: float | None = 0.0) -> LLMClient:
         """A scripted model: one reply, a list (the last repeats), or a function of the messages."""
         return cls(Mock(response, cost_usd))
 

@@ -54,5 +54,5 @@ def _message_in(text: str) -> str:
         body = json.loads(text)
         error = body.get("error", body)
         return str(error if isinstance(error, str) else error["message"])
-    except (ValueError, LookupError, AttributeError, TypeError, RecursionError):
+    except ValueError, LookupError, AttributeError, TypeError, RecursionError:
         return text

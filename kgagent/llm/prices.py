@@ -20,10 +20,10 @@ class GivenPrice:
     rates: tuple[float, float]
 
     @classmethod
-    def parse(cls, price: Price) -> "GivenPrice":
+    def parse(cls, price: Price) -> GivenPrice:
         try:
             prompt, completion = map(float, price.split(",") if isinstance(price, str) else price)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             prompt = completion = math.nan
         if not (0 <= prompt < math.inf and 0 <= completion < math.inf):
             raise BadInput(

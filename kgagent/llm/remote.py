@@ -82,7 +82,7 @@ class Remote:
             relay.finish(reply.text)
         return replace(reply, cost_usd=self._price.cost(reply.usage), model=self.description["model"])
 
-    def _with_retries(self, body: Json, patience: retry.Patience, relay: "_Relay | None") -> Reply:
+    def _with_retries(self, body: Json, patience: retry.Patience, relay: _Relay | None) -> Reply:
         attempt = 1
         while True:
             with self._limiter.slot(patience):
@@ -105,7 +105,7 @@ class Remote:
             patience.sleep(wait_s)
             attempt += 1
 
-    def _attempt(self, body: Json, patience: retry.Patience, relay: "_Relay | None") -> Reply:
+    def _attempt(self, body: Json, patience: retry.Patience, relay: _Relay | None) -> Reply:
         timeout_s = min(self._timeout_s, patience.left_s)
         open_response = partial(self._provider.post, self._endpoint, body, timeout_s)
         seen = []
@@ -140,7 +140,7 @@ def _or_garbage() -> Iterator[None]:
     """Readers assume the documented shape; any other is the server's fault."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+    except LookupError, TypeError, ValueError, AttributeError, OverflowError:
         raise transport.Failed("garbage", "cut short, or not in this provider's format") from None
 
 

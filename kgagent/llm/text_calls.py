@@ -52,7 +52,7 @@ def _steps(text: str, tools: Sequence[Tool]) -> Iterator[tuple[int, dict[str, An
     while found := _OBJECT.search(text, end):
         try:
             step, end = _decode(text, found.start())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if step := _broken_step(text[found.start() :].rstrip("` \r\n"), tools):
                 yield found.start(), step
             return

@@ -42,7 +42,7 @@ def _pool(is_loopback: bool) -> Any:
     return httpx.Client(limits=httpx.Limits(max_connections=None), trust_env=not is_loopback)
 
 
-def events(open_response: Open, timeout_s: float, patience: Patience) -> Generator[Json, None, None]:
+def events(open_response: Open, timeout_s: float, patience: Patience) -> Generator[Json]:
     """Each event of a stream, or a whole response as one."""
     with closing(_received(open_response, timeout_s, patience)) as received:
         status, headers = next(received)
@@ -53,7 +53,7 @@ def events(open_response: Open, timeout_s: float, patience: Patience) -> Generat
             try:
                 event = json.loads(payload)
                 error = event.get("error")
-            except (ValueError, AttributeError, RecursionError):
+            except ValueError, AttributeError, RecursionError:
                 raise Failed("garbage", payload.decode(errors="replace")) from None
             if error:  # a failure after the status was sent
                 code: Any = error.get("code") if isinstance(error, dict) else None
@@ -84,7 +84,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield b"".join(start)
 
 
-def _received(open_response: Open, timeout_s: float, patience: Patience) -> Generator[Any, None, None]:
+def _received(open_response: Open, timeout_s: float, patience: Patience) -> Generator[Any]:
     """The status and headers, then the body's chunks.
 
     A socket's time-out starts again with each byte and cannot be interrupted, so another thread reads.

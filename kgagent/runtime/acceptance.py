@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.history import changes, proposals
@@ -17,8 +17,6 @@ from kgagent.tools.writing.data import Draft, Stored
 from kgagent.tools.writing.guard import check_allowed
 from kgagent.tools.writing.shapes import writing
 from kgagent.tools.writing.view import listed, shown
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 def judge(knowledge: Knowledge, statements: Sequence[Statement]) -> list[Statement]:
@@ -103,7 +101,9 @@ def _changes(statements: Iterable[Statement]) -> dict[Any, bool]:
     return {one.quad: one.adds for one in statements}
 
 
-def _grouped(statements: Iterable[Statement], key: Callable[[Statement], Key]) -> dict[Key, list[Statement]]:
+def _grouped[Key: Hashable](
+    statements: Iterable[Statement], key: Callable[[Statement], Key]
+) -> dict[Key, list[Statement]]:
     groups = defaultdict(list)
     for one in statements:
         groups[key(one)].append(one)

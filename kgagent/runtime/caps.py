@@ -22,7 +22,7 @@ GRACE_S = 10  # for the steps under way when the process stops
 class Cap(Budget):
     """If workers share it, each publishes what it spends and reads the others' figures before a call."""
 
-    def __init__(self, store: Store, limits: Limits, parent: "Cap | None", *, is_shared: bool) -> None:
+    def __init__(self, store: Store, limits: Limits, parent: Cap | None, *, is_shared: bool) -> None:
         super().__init__(limits, parent)
         self.needs_price = False
         self._store, self._worker = store, uuid.uuid4().hex if is_shared else None

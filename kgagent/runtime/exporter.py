@@ -80,7 +80,7 @@ class Exporter:
                 else:
                     self._warn(f"it answered {status}" if status else "it cannot be reached")
 
-    def _post(self, client: "httpx.Client", body: bytes) -> int | None:
+    def _post(self, client: httpx.Client, body: bytes) -> int | None:
         """The last attempt's status; None if it got no answer."""
         import httpx
 

@@ -49,7 +49,7 @@ from kgagent.tools.rows import to_python
 from kgagent.tools.view import graph_name
 
 
-def open(source: Source = None, **settings: Any) -> "KnowledgeGraph":
+def open(source: Source = None, **settings: Any) -> KnowledgeGraph:
     """Open a data folder, a URL, a pyoxigraph store or, with nothing, memory. Keywords are settings.
 
     Until it is closed, runs and calls are recorded here. Opening never starts a goal.

@@ -19,8 +19,8 @@ class Ticket:
     number: int = field(default_factory=_numbers.__next__)
     state: Literal["parked", "ready", "active"] = "parked"
     woken: bool = False  # while it was active
-    after: "Ticket | None" = None  # what it is parked behind
-    followers: list["Ticket"] = field(default_factory=list)
+    after: Ticket | None = None  # what it is parked behind
+    followers: list[Ticket] = field(default_factory=list)
 
 
 class Queue:

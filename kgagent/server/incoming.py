@@ -66,7 +66,7 @@ def body(request: Request, limit: int, fix: str) -> Iterator[bytes]:
             if size > limit:
                 raise too_large
             yield piece
-    except (gzip.BadGzipFile, zlib.error, EOFError):
+    except gzip.BadGzipFile, zlib.error, EOFError:
         raise BadInput("The body is not whole gzip data, as its Content-Encoding says it is.") from None
     # Some WSGI servers report a broken connection as the end of the body.
     if plain and declared and size < declared:

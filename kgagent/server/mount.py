@@ -28,7 +28,7 @@ log = logging.getLogger("kgagent.server")
 TURN_POLL_S = 0.5
 
 _FIX = "leave out kg= and set data or store, so that each worker opens the graph for itself"
-_mounts: list["Mount"] = []
+_mounts: list[Mount] = []
 
 
 class Mount:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from flask import Request, Response
 from werkzeug.exceptions import Conflict, UnsupportedMediaType
@@ -27,8 +27,6 @@ from kgagent.server.uploads import saved
 from kgagent.store.base import Answer, Change, Commit, GraphName, Load, Query, Until, Update, View
 from kgagent.store.process import messages
 from kgagent.vocabulary import LOCAL_PRINCIPAL
-
-W = TypeVar("W", Update, Load, Commit)
 
 #: A request's id, the server's start mark and newest change as its sender knew them, and if it is a repeat.
 Ticket = tuple[str, str, int, bool]
@@ -175,7 +173,7 @@ def _view(view: View, caller: Caller) -> View:
     return View.DATA if caller.data_only and view is not View.MERGED else view
 
 
-def _as_allowed(write: W, caller: Caller) -> W:
+def _as_allowed[W: (Update, Load, Commit)](write: W, caller: Caller) -> W:
     if _may_record(caller):
         return replace(write, principal=caller.principal) if write.principal == LOCAL_PRINCIPAL else write
     if isinstance(write, Commit):
@@ -212,7 +210,7 @@ def _received(request: Request, caller: Caller) -> tuple[tuple[Any, ...], Iterat
             break
     try:
         message = messages.decode(bytes(line))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+    except ValueError, TypeError, LookupError, AttributeError, RecursionError:
         raise BadInput(_MALFORMED) from None
     if not isinstance(message, tuple) or not message:
         raise BadInput(_MALFORMED)

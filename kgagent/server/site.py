@@ -131,7 +131,7 @@ class Site:
     def _still_welcome(self, request: Request) -> bool:
         try:
             self._access.identify(request)
-        except (KGAgentError, Unauthorized):
+        except KGAgentError, Unauthorized:
             return False
         return not self.closing.is_set()
 

@@ -69,9 +69,9 @@ def read_tokens(file: Path) -> Mapping[str, Token]:
     try:
         with open(file, "rb", buffering=0) as opened:
             return _parsed(opened.readall())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
-    except (OSError, ValueError, TypeError, AttributeError):
+    except OSError, ValueError, TypeError, AttributeError:
         raise KGAgentError(f"The data folder's {FILE} cannot be read; restore it, or delete it.") from None
 
 

@@ -60,7 +60,7 @@ def saved(pieces: Iterator[bytes], name: str, kg: KnowledgeGraph) -> Iterator[Pa
         yield path
 
 
-def _directory(kg: KnowledgeGraph) -> "tempfile.TemporaryDirectory[str]":
+def _directory(kg: KnowledgeGraph) -> tempfile.TemporaryDirectory[str]:
     # The system's temporary folder is often kept in memory, and nobody clears it after a kill.
     parent = kg.folder.absolute() / RUN / "uploads" if kg.folder else None
     with _disk():

@@ -25,7 +25,7 @@ def read(directory: Path) -> frozenset[Graph]:
     """Call it before opening the engine. A note that was cut short names fewer graphs, or none."""
     try:
         return frozenset(quad.graph_name for quad in ox.parse(path=_path(directory)))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return frozenset()
 
 

@@ -57,7 +57,7 @@ class Reading:
                 f"{self._name} has a term over {limits.TERM_BYTES >> 20} MB; shorten it."
             ) from None
 
-    def _read(self, file: "io.BufferedReader[io.RawIOBase]", size: int) -> Iterator[ox.Quad]:
+    def _read(self, file: io.BufferedReader[io.RawIOBase], size: int) -> Iterator[ox.Quad]:
         load, rdf_format = self._load, self._format()
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         if stream.peek(3).startswith(codecs.BOM_UTF8):

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from kgagent.errors import KGAgentError, StoreUnavailable
 from kgagent.store.base import (
@@ -38,7 +37,6 @@ from kgagent.store.process.worker import ATTEMPTS, closed
 
 __all__ = ["FolderStore", "Lock", "compact", "is_locked", "try_lock"]
 
-T = TypeVar("T")
 
 JOIN_PATIENCE_S = 60  # for a holder that is starting, closing or suspended
 _DEFAULTS = Options()
@@ -115,7 +113,7 @@ class FolderStore:
             Claims(self.path).release(ticket)
         return change
 
-    def _through(self, action: Callable[[Holder | Guest], T]) -> T:
+    def _through[T](self, action: Callable[[Holder | Guest], T]) -> T:
         way = self._way or self._join()
         for _ in range(ATTEMPTS):
             try:

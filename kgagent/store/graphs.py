@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import pyoxigraph as ox
 
@@ -12,7 +11,6 @@ from kgagent.vocabulary import HISTORY
 
 UserGraph = ox.NamedNode | ox.BlankNode  # a file can name a graph by a blank node
 Graph = UserGraph | ox.DefaultGraph
-_G = TypeVar("_G", bound=Graph)
 
 HISTORY_GRAPH = ox.NamedNode(HISTORY)
 DEFAULT_GRAPH = ox.DefaultGraph()
@@ -74,9 +72,9 @@ def dataset_of(
     return Dataset([DEFAULT_GRAPH, HISTORY_GRAPH, *(user_graphs() if union else ())], None)
 
 
-def _distinct(graphs: Iterable[_G]) -> list[_G]:
+def _distinct[G: Graph](graphs: Iterable[G]) -> list[G]:
     return list(dict.fromkeys(graphs))
 
 
-def _without_history(graphs: Iterable[_G]) -> list[_G]:
+def _without_history[G: Graph](graphs: Iterable[G]) -> list[G]:
     return [graph for graph in _distinct(graphs) if graph != HISTORY_GRAPH]

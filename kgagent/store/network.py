@@ -52,7 +52,7 @@ def get(
     accept: str,
     max_bytes: int,
     failure: type[KGAgentError] = BadInput,
-) -> tuple["httpx.Response", bytes]:
+) -> tuple[httpx.Response, bytes]:
     """A whole body, within a size and a time, with each redirect checked as the URL is."""
     import httpx
 

@@ -45,7 +45,7 @@ class Knowledge:
         return self.prefixes.get()
 
     @property
-    def index(self) -> "Index":
+    def index(self) -> Index:
         from kgagent.tools.search.index import Index  # tantivy is only loaded for a search
 
         with self._lock:

@@ -36,7 +36,7 @@ class Prefixes:
             key=lambda one: (-len(one[1]), one[0] not in PREFIXES, not one[0], len(one[0]), one),
         )
 
-    def recording(self) -> "Prefixes":
+    def recording(self) -> Prefixes:
         """The same table with none used yet, for one result."""
         fresh = copy(self)
         fresh.used = {}

@@ -57,7 +57,7 @@ class Endpoint:
         media_type, body = self._post(prologue + text, _ACCEPT[form], query.timeout_s or 30)
         try:
             found = read(Answer(form, media_type, iter([body])), query.max_rows)
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             found = None
         if len(body) > MAX_BYTES and not (isinstance(found, Table) and len(found.rows) == query.max_rows):
             raise TooLarge(f"The answer of {self.name} is over {MAX_BYTES >> 20} MB; ask for less.")
@@ -89,7 +89,7 @@ class Endpoint:
             raise CapabilityError(f"{self.name} cannot be reached ({type(error).__name__}).") from None
         raise Refused(f"{self.name} redirects elsewhere; put its final URL in the endpoints setting.")
 
-    def _body(self, response: "httpx.Response", give_up_at: float) -> tuple[str, bytes]:
+    def _body(self, response: httpx.Response, give_up_at: float) -> tuple[str, bytes]:
         import httpx
 
         body = bytearray()
@@ -116,7 +116,7 @@ class Endpoint:
 
 
 @cache
-def _certificates() -> "ssl.SSLContext":
+def _certificates() -> ssl.SSLContext:
     """Loading them takes longer than a query."""
     import httpx
 

@@ -38,7 +38,7 @@ class Rows(list[dict[str, Any]]):
         return f"<table><thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>{more}"
 
 
-def to_python(answer: Answer) -> "Rows | bool | rdflib.Graph":
+def to_python(answer: Answer) -> Rows | bool | rdflib.Graph:
     if answer.form == "ask":
         return results.boolean(answer)
     if answer.form == "graph":
@@ -47,7 +47,7 @@ def to_python(answer: Answer) -> "Rows | bool | rdflib.Graph":
     return Rows(columns, [dict(zip(columns, map(from_term, row), strict=True)) for row in solutions])
 
 
-def _graph_of(triples: list[ox.Triple]) -> "rdflib.Graph":
+def _graph_of(triples: list[ox.Triple]) -> rdflib.Graph:
     import rdflib
 
     graph = rdflib.Graph()

@@ -72,7 +72,7 @@ def summarise(source: Source, type: str | None) -> str:
     try:
         hurried = replace(source, deadline=source.deadline - source.seconds_left / 2)
         return _Survey(hurried, type, is_sample=False).text(source)
-    except (TimedOut, TooLarge):
+    except TimedOut, TooLarge:
         return _Survey(source, type, is_sample=True).text(source)
 
 

@@ -56,7 +56,7 @@ class Source:
 
     names: Prefixes
     evaluate: Callable[[Query], Table | bool]
-    lookup: Callable[["Source", Lookup], Candidates]
+    lookup: Callable[[Source, Lookup], Candidates]
     touch: Callable[[Iterable[Any]], None]
     deadline: float  # by time.monotonic
     is_remote: bool = False

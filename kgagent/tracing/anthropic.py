@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import anthropic
 import httpx2
@@ -24,12 +24,10 @@ from kgagent.tracing.exchanges import Exchange, price, read_messages, read_tools
 from kgagent.tracing.spans import open_position
 from kgagent.tracing.values import as_name, as_text, parsed
 
-Client = TypeVar("Client")
-
 _NO_STOP_YET = {"type": "message_delta", "delta": {"stop_reason": None}}
 
 
-def instrument(client: Client) -> Client:
+def instrument[Client](client: Client) -> Client:
     """Record every call that this client, or a copy made from now on, sends to the Messages API."""
     given: Any = client
     if not (hasattr(given, "with_middleware") and hasattr(given, "messages")):
@@ -100,7 +98,7 @@ class _Call:
         elif http:
             try:
                 reply, error = self._reply(http, body, error)
-            except (ValueError, LookupError, TypeError, AttributeError):
+            except ValueError, LookupError, TypeError, AttributeError:
                 error = error or "The reply was not a message of Anthropic's API."
         with recording.harmless(self._workspace):
             self._record(reply, error)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from kgagent.capability.output import MAX_OUTPUT_CHARS
 from kgagent.history.records import Prompt
@@ -11,8 +11,6 @@ from kgagent.history.texts import message_iri, toolset
 from kgagent.llm.prices import ListedPrice
 from kgagent.messages import Message, Reply, Tool, ToolCall, Usage
 from kgagent.tracing.values import as_json, as_name, as_text, parsed
-
-T = TypeVar("T")
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -133,7 +131,7 @@ def _first(given: dict[str, Any], *keys: str) -> Any:
     return next((given[key] for key in keys if given.get(key) is not None), "")
 
 
-class Requested(list[tuple[ToolCall, T]]):
+class Requested[T](list[tuple[ToolCall, T]]):
     """The calls that replies asked for and that no tool span has carried out, the newest reply's first."""
 
     def named(self, name: str, call_id: str) -> list[tuple[ToolCall, T]]:

@@ -51,7 +51,7 @@ def _with_base64_ids(given: dict[str, Any]) -> dict[str, Any]:
     """OTLP writes ids in hexadecimal, where protobuf's own JSON has base64."""
     for key in _IDS:
         if given.get(key):
-            given[key] = base64.b64encode(bytes.fromhex(given[key])).decode()
+            given[key] = base64.urlsafe_b64encode(bytes.fromhex(given[key])).decode()
     return given
 
 

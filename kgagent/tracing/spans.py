@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import Token, copy_context
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from kgagent import current
 from kgagent.agent.context import Context, context
@@ -25,9 +25,6 @@ from kgagent.terms import principal_iri
 from kgagent.tracing import conventions, recording
 from kgagent.tracing.values import as_json, as_name, as_text, parsed
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _LIMIT = output.MAX_OUTPUT_CHARS
 _SHORT_NAMES = {
     "model": "gen_ai.request.model",
@@ -44,7 +41,7 @@ def trace(
     source_graphs: str | Iterable[str] | None = None,
     target_graph: str | None = None,
     ctx: Context | None = None,
-) -> "Span":
+) -> Span:
     """Record a `with` block as a run. The graphs are those that capabilities and agents in it may use."""
     target = next(iter(graphs(target_graph)), None)
     task = Task(
@@ -53,7 +50,7 @@ def trace(
     return Span(task, Kind.AGENT, principal, ctx)
 
 
-def span(name: str, kind: str = "plain", *, call_id: str = "") -> "Span":
+def span(name: str, kind: str = "plain", *, call_id: str = "") -> Span:
     """Record a `with` block as a step of the run around it. `call_id` is the model's id for a tool call."""
     if kind not in tuple(Kind):
         raise BadInput(f"A span's kind is one of {', '.join(Kind)}, not {kind!r}.")
@@ -110,7 +107,7 @@ class Span:
     def set_attribute(self, key: str, value: Any) -> None:
         self._attributes[as_name(key)] = parsed(as_json(value))
 
-    def carry(self, function: Callable[P, T]) -> Callable[P, T]:
+    def carry[**P, T](self, function: Callable[P, T]) -> Callable[P, T]:
         """`function`, made to run inside this span on whichever thread calls it."""
 
         def inside(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -36,7 +36,7 @@ def parsed(value: Any) -> Any:
     """Attributes cannot always nest, so senders put JSON in strings."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return value
 
 

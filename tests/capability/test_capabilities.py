@@ -43,7 +43,7 @@ def test_arguments_arrive_as_their_declared_types():
         start: datetime.date
 
     @capability
-    def kinds(span: Span, where: IRI, n: "int", /):
+    def kinds(span: Span, where: IRI, n: int, /):
         return [type(span.start).__name__, type(where).__name__, where, n]
 
     given = {"span": {"start": "2026-01-02"}, "where": "<urn:ex:a>", "n": "3"}
@@ -227,3 +227,15 @@ def test_a_call_inside_a_run_cannot_name_another_principal_or_graph():
     with pytest.raises(Refused, match="that one's principal"):
         kgagent.invoke("outer", principal="ann")
     assert kgagent.invoke("outer", principal="bob").result == 1
+
+
+def test_only_the_hint_of_ctx_may_name_what_is_not_imported():
+    @capability
+    def double(ctx: Context, n: int) -> Unknown:  # noqa: F821
+        return 2 * n
+
+    def vague(shape: Unknown): ...  # noqa: F821
+
+    assert kgagent.invoke("double", {"n": "2"}).result == 4
+    with pytest.raises(BadInput, match="type hints of vague"):
+        capability(vague)

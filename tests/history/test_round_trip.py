@@ -38,9 +38,9 @@ def test_a_run_reads_back_as_it_ran_and_replays(earlier, replies, value, answer)
         stored = kg.replay(live.iri, tools=[give])
         completions = [step.iri for step in stored.records if hasattr(step, "reply")]
         rebuilt = [kg.prompt(iri)["messages"] for iri in completions]
-    assert (stored.answer, stored.steps, stored.total_tokens) == (
+    assert (stored.answer, repr(stored.steps), stored.total_tokens) == (
         storable(f"A{answer}"),
-        live.steps,
+        repr(live.steps),  # an argument may be NaN
         live.total_tokens,
     )
     for messages, originals in zip(rebuilt, sent, strict=True):

@@ -159,7 +159,7 @@ def sparql(file):
 def skip_unless_the_engine_gives(right, compute):
     try:
         passes = compute() == right
-    except (SyntaxError, RuntimeError, OSError):
+    except SyntaxError, RuntimeError, OSError:
         passes = False
     if not passes:
         pytest.skip("pyoxigraph itself fails this test")

@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyoxigraph as ox
 import pytest
@@ -322,3 +323,16 @@ def test_standard_prefixes_are_supplied_unless_the_data_has_its_own(kg):
     standard = "foaf:name 1 ; dc:title 1 ; dcterms:title 1 ; dcat:keyword 1 ; schema:name 1"
     assert said(add(f"ex:bolt {standard} ; org:unit 2")) == '{"added":6}'
     assert holds(kg, "ex:bolt <http://xmlns.com/foaf/0.1/name> 1 ; <http://example.org/org/unit> 2")
+
+
+def test_threads_that_first_use_the_graph_at_once_keep_all_their_triples(kg, monkeypatch):
+    together, view = threading.Barrier(2, timeout=20), kg.workspace.view
+
+    @capability
+    def write(ctx):
+        with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+            patch.setattr(kg.workspace, "view", lambda run: [together.wait(), view(run)][1])
+            list(pool.map(lambda who: ctx.kg.add(who, ex.note, "new"), (ex.acme, ex.bolt)))
+
+    kgagent.invoke("write", target_graph=DATA)
+    assert holds(kg, "ex:acme ex:note 'new' . ex:bolt ex:note 'new'")

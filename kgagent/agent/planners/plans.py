@@ -69,7 +69,7 @@ def arguments(step: PlanStep, output_of: Callable[[str], Any]) -> str:
         for part in match[2].split(".")[1:]:
             try:
                 value = value[int(part)] if isinstance(value, list) else value[part]
-            except (LookupError, TypeError, ValueError):
+            except LookupError, TypeError, ValueError:
                 raise BadInput(
                     f"Step {step.name} needs {match[0]}, but that output has no {part!r}."
                 ) from None

@@ -17,6 +17,6 @@ def json_in(text: str) -> Iterator[Any]:
     ):
         try:
             value, end = json.JSONDecoder().raw_decode(text, start)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         yield value

@@ -30,14 +30,14 @@ def _require(workspace: Workspace) -> None:
         )
 
 
-def dispatcher(workspace: Workspace, settings: Settings) -> "Dispatcher":
+def dispatcher(workspace: Workspace, settings: Settings) -> Dispatcher:
     _require(workspace)
     from kgagent.runtime.temporal.dispatching import Dispatcher
 
     return Dispatcher(workspace, settings)
 
 
-def worker(workspace: Workspace, settings: Settings, intake: Intake) -> "TemporalWorker":
+def worker(workspace: Workspace, settings: Settings, intake: Intake) -> TemporalWorker:
     _require(workspace)
     from kgagent.runtime.temporal.working import TemporalWorker
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
@@ -14,12 +14,10 @@ from temporalio.service import RPCError
 
 from kgagent.errors import BadInput, StoreUnavailable
 
-T = TypeVar("T")
-
 _FORM = "--temporal HOST:PORT[/NAMESPACE]"
 
 
-def start(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+def start[T](coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(coroutine, _loop(os.getpid()))
 
 

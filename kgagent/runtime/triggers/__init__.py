@@ -61,7 +61,7 @@ class Triggers:
     def _check(self, one: Declaration) -> None:
         try:
             define(one, self._workspace.knowledge)
-        except (Refused, StoreUnavailable):  # no fault of the file
+        except Refused, StoreUnavailable:  # no fault of the file
             pass
         except KGAgentError as error:
             raise BadInput(folder_error(one, error)) from None

@@ -59,7 +59,7 @@ def parsed(text: str) -> Any:
     """A JSON text's value, or the text itself if it is too long or is not JSON."""
     try:
         return json.loads(text) if len(text) <= _MAX_PARSED_CHARS else text
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

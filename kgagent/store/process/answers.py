@@ -40,7 +40,7 @@ def fetch_answer(
 
 def _fetch(
     lease: AbstractContextManager[Connection], request: Request, limit_s: float | None
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     first = True
     with lease as connection:
         while True:

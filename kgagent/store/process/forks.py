@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
-
-T = TypeVar("T")
 
 _owned: WeakKeyDictionary[Any, Callable[[Any], object]] = WeakKeyDictionary()
 
 
-def unshared(resource: T, let_go: Callable[[T], object] | None = None) -> T:
+def unshared[T](resource: T, let_go: Callable[[T], object] | None = None) -> T:
     """Have every fork call `let_go` on its copy of `resource`, or else close it."""
     _owned[resource] = let_go or (lambda copy: copy.close())
     return resource

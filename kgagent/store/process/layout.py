@@ -108,7 +108,7 @@ def usable(folder: Path) -> Iterator[None]:
     """Turn the system's complaints about `folder` into ours."""
     try:
         yield
-    except (FileExistsError, NotADirectoryError):
+    except FileExistsError, NotADirectoryError:
         raise BadInput(f"{folder} is a file or lies under one; name a folder.") from None
     except OSError as error:
         raise StoreUnavailable(

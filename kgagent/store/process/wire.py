@@ -190,7 +190,7 @@ def connect(address: Path) -> Connection:
         except BaseException:
             connection.close()
             raise
-    except (ConnectionError, FileNotFoundError):
+    except ConnectionError, FileNotFoundError:
         raise Gone from None
     except OSError as error:
         raise StoreUnavailable(f"Cannot reach the store ({error.strerror}); try again later.") from None

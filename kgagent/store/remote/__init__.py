@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TypeVar
 
 from kgagent.errors import KGAgentError, Refused
 from kgagent.store.base import (
@@ -27,8 +26,6 @@ from kgagent.store.remote.line import Line
 from kgagent.store.remote.link import Link, parse_url
 from kgagent.store.remote.peer import Peer, greet
 from kgagent.store.remote.protocol import Protocol
-
-T = TypeVar("T")
 
 _DEFAULTS = Options()
 _RETRY_S = 0.5
@@ -121,7 +118,7 @@ class RemoteStore:
         protocol = Protocol(queries, updates, options)
         return Endpoint(protocol, options, self._watchers, lambda: self._line.catch_up())
 
-    def _read(self, view: View, read: Callable[[], T]) -> T:
+    def _read[T](self, view: View, read: Callable[[], T]) -> T:
         if view is View.OWN:
             self._line.catch_up()
         elif view is View.ALL:

@@ -5,13 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
 from kgagent.errors import BadInput, KGAgentError, Refused, StoreUnavailable, TimedOut
-
-T = TypeVar("T")
 
 PATIENCE_S = 60  # into an outage, for the requests of runs; after it they fail at once and are parked
 CONNECT_S = 5
@@ -101,7 +99,7 @@ class Link:
             text = text.replace(secret, "***")
         return "".join(filter(str.isprintable, " ".join(text.split())))[:400].rstrip(".")
 
-    def patiently(self, attempt: Callable[[], T]) -> T:
+    def patiently[T](self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt` through the first `patience_s` of an outage."""
         pause_s, first_failure = _FIRST_PAUSE_S, None
         while True:

@@ -114,7 +114,7 @@ class Peer:
         form, media_type = next(chunks)
         return Answer(form, media_type, chunks)
 
-    def _chunks(self, limit_s: float | None, request: bytes) -> Generator[Any, None, None]:
+    def _chunks(self, limit_s: float | None, request: bytes) -> Generator[Any]:
         """First the answer's form and media type, then its bytes."""
         with self._link.post(messages.PATH, limit_s, content=request, headers=_HEADERS) as response:
             self._checked(response)

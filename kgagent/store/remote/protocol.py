@@ -54,7 +54,7 @@ class Protocol:
                     )
         try:
             return _results(json.loads(body))
-        except (ValueError, LookupError, TypeError, SyntaxError):
+        except ValueError, LookupError, TypeError, SyntaxError:
             ending = link.scrubbed(body[-200:].decode(errors="replace"))
             raise Failed(
                 f"{link.name} did not answer with whole SPARQL results; they end: {ending}."

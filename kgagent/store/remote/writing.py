@@ -1,7 +1,6 @@
 """Updates, loads and commits, as operations of standard SPARQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import pyoxigraph as ox
 
@@ -15,8 +14,6 @@ from kgagent.store.sparql.syntax import check_syntax
 from kgagent.store.sparql.tokens import Tokens
 from kgagent.store.transactions import Transaction, empty_named_graphs
 from kgagent.vocabulary import RDF, TRAILS
-
-T = TypeVar("T")
 
 _ROWS = 500  # in one operation; Virtuoso's parser gives out at a few thousand
 _TYPE, _GOAL = ox.NamedNode(RDF + "type"), ox.NamedNode(TRAILS + "Goal")
@@ -157,7 +154,7 @@ def _deleting(
     return operations
 
 
-def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+def _batches[T](rows: Sequence[T]) -> Iterator[Sequence[T]]:
     return (rows[start : start + _ROWS] for start in range(0, len(rows), _ROWS))
 
 

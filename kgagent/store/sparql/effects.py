@@ -23,7 +23,7 @@ class Effects:
     inserted: frozenset[str] | None = None  # the predicates of added triples alone
 
     @staticmethod
-    def of(quads: tuple[ox.Quad, ...]) -> "Effects":
+    def of(quads: tuple[ox.Quad, ...]) -> Effects:
         predicates = frozenset(quad.predicate.value for quad in quads)
         return Effects(quads, predicates, predicates)
 

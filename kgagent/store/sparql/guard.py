@@ -116,7 +116,7 @@ class _Writer:
             return  # no store can fetch it, so it fails as the standard says, not by our refusal
         try:
             triples = network.fetch(url, self._options)
-        except (BadInput, TimedOut, TooLarge):
+        except BadInput, TimedOut, TooLarge:
             if load.silent:
                 return
             raise

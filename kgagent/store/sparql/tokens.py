@@ -74,7 +74,7 @@ class Frame:
 
     start: int
     place: Place
-    parent: "Frame | None"
+    parent: Frame | None
     depth: int = 0
     in_parentheses: bool = False
     end: int = -1

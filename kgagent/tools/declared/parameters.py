@@ -62,7 +62,7 @@ class Parameter:
             return node(prefixes.expand(value))
         try:
             return ox.Literal(_lexical(value, self.schema), datatype=ox.NamedNode(self.datatype))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             wanted = f"an ISO 8601 {self.schema['format']}" if "format" in self.schema else "a finite number"
             raise BadInput(f"{self.name}: {value!r} is not {wanted}") from None
 

@@ -76,7 +76,7 @@ class Index:
                 break
         return True
 
-    def _work(self, job: "Future[None]", only_heard: bool) -> None:
+    def _work(self, job: Future[None], only_heard: bool) -> None:
         try:
             self._catch_up(only_heard=only_heard)
             job.set_result(None)

@@ -88,7 +88,7 @@ class Stored:
 class Draft:
     """What `base` would be after some changes."""
 
-    def __init__(self, base: "Stored | Draft", changes: Changes) -> None:
+    def __init__(self, base: Stored | Draft, changes: Changes) -> None:
         self._base = base
         self.stored: Stored = base if isinstance(base, Stored) else base.stored
         self._changes: dict[ox.Quad, bool] = {}

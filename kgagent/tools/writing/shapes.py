@@ -57,7 +57,7 @@ class Shapes:
         data.fetch(patterns)
 
     @cached_property
-    def _validator(self) -> "Validator":
+    def _validator(self) -> Validator:
         from kgagent.tools.writing.validation import Validator  # pySHACL is slow to import
 
         return Validator(self.triples, self.classes, self._timeout_s)
