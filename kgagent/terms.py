@@ -9,6 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 import pyoxigraph as ox
+lazy import rdflib
+lazy from pydantic_core import core_schema
 
 from kgagent.errors import BadInput
 from kgagent.vocabulary import LOCAL_PRINCIPAL, XSD
@@ -25,8 +27,6 @@ class IRI(str):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
         def checked(text: str) -> IRI:
             bare = text.strip().removeprefix("<").removesuffix(">")  # as a model saw it in Turtle
             node(bare)
@@ -116,8 +116,6 @@ def _typed(text: str, datatype: str) -> ox.Literal:
 
 
 def _from_rdflib(value: Any) -> Term:
-    import rdflib
-
     if isinstance(value, rdflib.BNode):
         return node(f"_:{value}")
     if not isinstance(value, rdflib.Literal):

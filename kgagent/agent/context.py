@@ -22,6 +22,7 @@ from kgagent.terms import principal_iri
 from kgagent.tools.writing import WritingView
 from kgagent.tools.writing.shapes import writing
 from kgagent.tools.writing.view import Call
+lazy from kgagent.agent.single import complete_alone
 
 
 class Context:
@@ -71,8 +72,6 @@ class Context:
     def record_completion(self, llm: LLMClient, request: Request) -> Reply:
         if position := self.live_position():
             return complete(position, llm, request).reply
-        from kgagent.agent.single import complete_alone  # which makes a run, and so a Context
-
         return complete_alone(self, llm, request)
 
     def finish(self, step: Invocation) -> None:

@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kgagent.agent.scoping import suggestion
 from kgagent.capability.base import parameters_of
 from kgagent.errors import BadInput
-
-if TYPE_CHECKING:
-    from kgagent.agent.result import PlanResult
+lazy from kgagent.agent.agent import Agent
+lazy from kgagent.agent.result import PlanResult
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,9 @@ class Planner:
 
     def run(self, goal: str, **options: Any) -> PlanResult:
         """Work on `goal` until the run ends or waits. The options are those of `Agent.run`."""
-        from kgagent.agent.agent import Agent  # which looks planners up here
-
         return Agent.anonymous(self).run(goal, **options)
 
     async def arun(self, goal: str, **options: Any) -> PlanResult:
-        from kgagent.agent.agent import Agent
-
         return await Agent.anonymous(self).arun(goal, **options)
 
     def __call__(self, run: Any, **options: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, overload
 
 from kgagent.capability.base import Arguments, Capability, parameters_of, register, registry
 from kgagent.errors import BadInput
+lazy from kgagent.capability import schemas
 
 
 @overload
@@ -81,8 +82,6 @@ def build(
     timeout: float = 60,
     attempts: int = 3,
 ) -> Capability:
-    from kgagent.capability import schemas  # pydantic is slow to import
-
     id = id or getattr(function, "__name__", type(function).__name__)
     assert id
     summary, parameter_docs = schemas.documentation(function)

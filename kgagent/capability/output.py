@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+lazy import pydantic_core
+
 from kgagent.errors import CapabilityError, KGAgentError
 from kgagent.terms import storable
 
@@ -34,8 +36,6 @@ def to_error(error: BaseException) -> str:
 
 
 def _pydantic_json(value: Any) -> str:
-    import pydantic_core
-
     return pydantic_core.to_json(value, inf_nan_mode="null", fallback=_container).decode()
 
 

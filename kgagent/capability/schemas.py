@@ -9,6 +9,8 @@ from typing import Annotated, Any, get_args
 import docstring_parser
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
+lazy import jsonschema
+lazy import referencing
 
 from kgagent.capability.base import Arguments, parameters_of
 from kgagent.errors import BadInput
@@ -65,9 +67,6 @@ def from_hints(
 
 
 def from_schema(id: str, schema: Mapping[str, Any]) -> tuple[Validator, tuple[str, ...]]:
-    import jsonschema
-    import referencing
-
     kind = jsonschema.validators.validator_for(schema)
     try:
         kind.check_schema(dict(schema))

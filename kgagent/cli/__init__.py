@@ -1,6 +1,6 @@
 """The command line. To add commands, write a module that uses `app.command` and name it in MODULES.
 
-A module imports anything heavy inside its commands, so that `kgagent --help` stays quick.
+A module imports anything heavy with `lazy`, so that `kgagent --help` stays quick.
 """
 
 import io

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from types import GenericAlias
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
+lazy from importlib.metadata import version
 
 import typer
 
 import kgagent
 from kgagent.errors import BadInput, NotFound
 from kgagent.runtime.settings import Settings, read_settings
-
-if TYPE_CHECKING:
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.store.process.layout import FORMAT
 
 Command = Callable[..., int | None]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or IRI, or its goal's IRI.")]
@@ -59,8 +59,6 @@ def _options(
 
 
 def _show_version() -> None:
-    from importlib.metadata import version
-
     print("kgagent", version("kgagent"))
     raise typer.Exit
 
@@ -116,8 +114,6 @@ def _parameter(name: str, own_help: str | None) -> inspect.Parameter:
 
 
 def existing_folder(settings: Settings) -> Path:
-    from kgagent.store.process.layout import FORMAT
-
     folder = settings.data.expanduser()
     if not (folder / FORMAT).exists():
         raise NotFound(f"There is no data folder at {folder}; name one with --data.")
@@ -131,8 +127,6 @@ def folder_only(settings: Settings, what: str) -> None:
 
 def opened(settings: Settings, *, create: bool = False, with_code: bool = False) -> KnowledgeGraph:
     """The data folder. Only `with_code` imports the user's capabilities, which may be slow or broken."""
-    from kgagent.runtime.graph import KnowledgeGraph
-
     folder = None if settings.store else settings.data if create else existing_folder(settings)
     if with_code:
         return kgagent.open(folder, **vars(settings))

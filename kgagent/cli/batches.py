@@ -3,18 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from rich import progress as bars
 
 from kgagent.cli import goals, terminal, wording
 from kgagent.cli.following import STATUS
 from kgagent.history.records import Status
 from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.history.listing import Progress
-    from kgagent.runtime.batches import Batch
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.history.listing import Progress, current_runs, goals_in, short_id
+lazy from kgagent.runtime import batches, requests
+lazy from kgagent.runtime.batches import Batch
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.store.base import Query
 
 SHOWN = 10  # goals of a dry run
 LINE_S = 10  # between lines of progress, where there is no terminal
@@ -32,9 +34,6 @@ def show_drafts(
     kg: KnowledgeGraph, query: str, text: str, batch: str | None, options: dict[str, Any]
 ) -> None:
     """With all the checks that inserting them would make."""
-    from kgagent.runtime import batches, requests
-    from kgagent.store.base import Query
-
     batches.unused_iri(kg.store, batch)
     requests.goal_properties(**options)
     wanted = batches.drafts(kg.store, Query(query), text)
@@ -46,8 +45,6 @@ def show_drafts(
 
 def see_through(kg: KnowledgeGraph, batch: Batch, *, run_here: bool) -> int:
     """Nothing that breaks this off cancels a goal, since a batch is too much work to lose by accident."""
-    from kgagent.history.listing import goals_in
-
     terminal.note(("Batch ", "dim"), batch.iri)
     try:
         with goals.interruptible(), _bar() as show:
@@ -76,8 +73,6 @@ def go_on_line(settings: Settings, batch: str, *, run_here: bool) -> str:
 
 def _show_a_failure(kg: KnowledgeGraph, batch: str) -> None:
     """A slip in the command fails every goal in the same way, and a retry would not help."""
-    from kgagent.history.listing import current_runs, short_id
-
     for run in current_runs(kg.store, batch, Status.FAILED)[:1]:
         terminal.note(f"The run {short_id(run)} failed: {terminal.brief(kg.run(run).error or '', 500)}")
 
@@ -93,8 +88,6 @@ def _report(settings: Settings, batch: str, progress: Progress) -> int:
 
 @contextmanager
 def _bar() -> Iterator[Callable[[Progress], None]]:
-    from rich import progress as bars
-
     console, began = terminal.console(stderr=True), time.monotonic()
     columns = bars.BarColumn(bar_width=20), bars.TextColumn("{task.description}", markup=False)
     at_start, line_at = None, began + LINE_S

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from kgagent.cli import terminal
 from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, opened
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.history.changes import Statement
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.cli.results import stream
+lazy from kgagent.history.changes import Statement, graph_iri
+lazy from kgagent.runtime.batches import batch_iri
+lazy from kgagent.runtime.export import FORMATS, rdf_format
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.store.base import Answer
+lazy from kgagent.tools.writing.view import shown
 
 SHOWN = 20  # lines of each kind
 
@@ -114,10 +117,6 @@ def export(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
 ) -> None:
     """Write out runs' output with its provenance, or the whole dataset."""
-    from kgagent.cli.results import stream
-    from kgagent.runtime.export import FORMATS, rdf_format
-    from kgagent.store.base import Answer
-
     suffix = output.suffix[1:].lower() if output else ""
     format = format or (suffix if suffix in FORMATS else "trig")
     with opened(settings) as kg:
@@ -145,15 +144,10 @@ def _save(chunks: Iterable[bytes], output: Path) -> None:
 
 def _iri(batch: str | None) -> str | None:
     """An empty name, as from an unset variable, is refused; an export would take it for the whole dataset."""
-    from kgagent.runtime.batches import batch_iri
-
     return None if batch is None else batch_iri(batch)
 
 
 def _rows(kg: KnowledgeGraph, quads: Sequence[Any]) -> list[dict[str, Any]]:
-    from kgagent.history.changes import graph_iri
-    from kgagent.tools.writing.view import shown
-
     view = kg.workspace.view()
     return [{"triple": shown(view, quad.triple), "graph": graph_iri(quad.graph_name)} for quad in quads]
 

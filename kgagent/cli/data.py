@@ -6,19 +6,21 @@ import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
+lazy import pyoxigraph as ox
+lazy from rich import progress
 
 from kgagent.cli import results, terminal
 from kgagent.cli.app import STORE, AsJson, command, opened
 from kgagent.errors import BadInput, NotFound
 from kgagent.runtime.settings import Settings
 from kgagent.vocabulary import PREFIXES
-
-if TYPE_CHECKING:
-    from kgagent.runtime.graph import KnowledgeGraph
-    from kgagent.store.base import Term
+lazy from kgagent.history.queries import named_queries
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.store.base import Query, Term, Update
+lazy from kgagent.terms import to_term
 
 Params = Annotated[
     list[str] | None,
@@ -51,8 +53,6 @@ def load(
 
 
 def _load_with_progress(kg: KnowledgeGraph, file: Path, graph: str | None, format: str | None) -> int:
-    from rich import progress
-
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         *(progress.BarColumn(), progress.DownloadColumn(), progress.TimeElapsedColumn()),
@@ -83,9 +83,6 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Query the graph and the history, or list the named queries."""
-    from kgagent.history.queries import named_queries
-    from kgagent.store.base import Query
-
     named = named_queries()
     format = "json" if as_json else format
     if source is None:
@@ -102,8 +99,6 @@ def query(
 
 
 def _list_named() -> None:
-    from kgagent.history.queries import named_queries
-
     for name, one in sorted(named_queries().items()):
         terminal.say((name, "bold"), f"  {one.title}")
         for parameter in one.parameters:
@@ -118,8 +113,6 @@ def update(
     params: Params = None,
 ) -> None:
     """Change the graph with SPARQL Update."""
-    from kgagent.store.base import Update
-
     change = Update(sparql_text(source, "check the path."), bindings=_terms(_values(params)))
     with opened(settings, create=True) as kg:
         kg.store.update(change)
@@ -157,10 +150,6 @@ def _terms(values: dict[str, str]) -> dict[str, Term]:
 
 def _term(text: str) -> Term:
     """What the text means in SPARQL if it is one IRI or literal there, and otherwise the text itself."""
-    import pyoxigraph as ox
-
-    from kgagent.terms import to_term
-
     prologue = "".join(f"PREFIX {name}: <{iri}> " for name, iri in PREFIXES.items())
     try:
         (quad,) = ox.parse(f"{prologue} rdf:s rdf:p {text} .".encode(), ox.RdfFormat.TURTLE)

@@ -9,6 +9,8 @@ from typer import Argument, Option, Typer
 from kgagent.cli import terminal
 from kgagent.cli.app import AsJson, app, command, existing_folder, folder_only
 from kgagent.runtime.settings import Settings
+lazy from kgagent.server.tokens import create_token, list_tokens, revoke_token
+lazy from kgagent.store.folder import FolderStore
 
 token = Typer(help="Create, list and revoke the server's access tokens.", rich_markup_mode=None)
 app.add_typer(token, name="token")
@@ -24,8 +26,6 @@ def create(
     data_only: Annotated[bool, Option("--data-only", help="Hide the history from a read token.")] = False,
 ) -> None:
     """Print a new token's secret, once."""
-    from kgagent.server.tokens import create_token
-
     terminal.say(create_token(settings.data, name, role, data_only))
     terminal.note(
         f"This {role} token is not shown again. Every HTTP request to {settings.data} now needs a token."
@@ -35,8 +35,6 @@ def create(
 @command(group=token)
 def list_(settings: Settings, as_json: AsJson = False) -> None:
     """List the tokens, without their secrets."""
-    from kgagent.server.tokens import list_tokens
-
     tokens = list_tokens(existing_folder(settings))
     rows = [(one.name, one.role + ", data only" * one.data_only, one.created) for one in tokens]
     if as_json:
@@ -50,8 +48,6 @@ def list_(settings: Settings, as_json: AsJson = False) -> None:
 @command(group=token)
 def revoke(settings: Settings, name: Name) -> None:
     """End a token, on a running server too."""
-    from kgagent.server.tokens import revoke_token
-
     revoke_token(existing_folder(settings), name)
     terminal.say(f"Revoked {name}.")
 
@@ -61,8 +57,6 @@ def backup(
     settings: Settings, target: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]
 ) -> None:
     """Copy the data folder, even while it is in use."""
-    from kgagent.store.folder import FolderStore
-
     folder_only(settings, "A backup")
     with closing(FolderStore(existing_folder(settings))) as store:
         store.backup(target.expanduser())

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from kgagent.cli import terminal, wording
 from kgagent.errors import KGAgentError
@@ -11,10 +10,8 @@ from kgagent.history.listing import short_id, waiting_calls
 from kgagent.history.records import RunRecord, Status
 from kgagent.history.runs import tree
 from kgagent.history.tail import News, Tail
-
-if TYPE_CHECKING:
-    from kgagent.history.listing import WaitingCall
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.history.listing import WaitingCall
+lazy from kgagent.runtime.graph import KnowledgeGraph
 
 POLL_S = 0.1
 STATUS = {Status.SUCCEEDED: 0, Status.STOPPED: 3, Status.WAITING: 4}  # the exit status; otherwise 1

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from kgagent.cli import following, terminal
 from kgagent.cli.app import WHERE, flag
@@ -13,9 +12,7 @@ from kgagent.errors import KGAgentError, Refused
 from kgagent.history.listing import short_id
 from kgagent.history.records import Status
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.runtime.graph import KnowledgeGraph
 
 POLL_S = 0.05
 PATIENCE_S = 2  # before saying that the goal has not started

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,10 +12,15 @@ from kgagent.errors import BadInput, NotFound
 from kgagent.history.records import Completion, Status
 from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.history.summaries import Summary
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.cli import traces
+lazy from kgagent.cli.traces import as_node
+lazy from kgagent.history.finding import Filters, newest_runs
+lazy from kgagent.history.listing import short_id, status_named, step_iri
+lazy from kgagent.history.rdf import now
+lazy from kgagent.history.summaries import Summary
+lazy from kgagent.runtime.batches import existing
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.runtime.plugins import load_plugins
 
 _FIXED_WIDTH = 69  # of the columns beside the goal's
 
@@ -36,11 +41,6 @@ def runs(
 
     A run's tokens, cost and triples take in those of the runs that it delegated to, which `trace` shows.
     """
-    from kgagent.cli.traces import as_node
-    from kgagent.history.finding import Filters, newest_runs
-    from kgagent.history.listing import status_named
-    from kgagent.runtime.batches import existing
-
     wanted = status_named(status)
     with opened(settings) as kg:
         batch = None if batch is None else existing(kg.store, batch)
@@ -57,9 +57,6 @@ def runs(
 
 
 def _show_runs(listed: list[Summary]) -> None:
-    from kgagent.history.listing import short_id
-    from kgagent.history.rdf import now
-
     room = min(max(terminal.console().width - _FIXED_WIDTH, 10), 200)
     rows = (
         (
@@ -90,9 +87,6 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Show a run's steps as a tree, with times, tokens and cost."""
-    from kgagent.cli import traces
-    from kgagent.history.finding import newest_runs
-
     with opened(settings) as kg:
         if not (run := run or next((newest.iri for newest in newest_runs(kg.store, 1)), None)):
             raise NotFound("There are no runs yet; `kgagent run` starts one.")
@@ -112,9 +106,6 @@ def prompt(
     ] = None,
 ) -> None:
     """Print the exact request that a model call sent, as JSON."""
-    from kgagent.history.listing import step_iri
-    from kgagent.runtime.plugins import load_plugins
-
     load_plugins()  # the provider lays out the request
     with opened(settings) as kg:
         completion = step_iri(name) if step is None else None
@@ -141,8 +132,6 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show every run that read or changed a resource, who started it and what it cost."""
-    from kgagent.history.listing import short_id
-
     start = None if since is None else _time(since)
     with opened(settings) as kg:
         found = kg.audit(resource, start)

@@ -8,6 +8,9 @@ from kgagent.cli.terminal import logging_to_stderr
 from kgagent.errors import KGAgentError
 from kgagent.runtime.settings import Settings
 from kgagent.vocabulary import LOCAL_PRINCIPAL
+lazy from kgagent.runtime.mcp_client import NO_SDK, has_sdk
+lazy from kgagent.server.access import Caller
+lazy from kgagent.server.mcp import protocol, runs, tools
 
 
 @command(*MODEL, *TOOLS, *LIMITS)
@@ -17,13 +20,8 @@ def mcp(settings: Settings) -> None:
     A server that is running on the data folder takes the goals. Otherwise this command runs those of its
     client, and no others.
     """
-    from kgagent.runtime.mcp_client import NO_SDK, has_sdk
-
     if not has_sdk():
         raise KGAgentError(NO_SDK)
-    from kgagent.server.access import Caller
-    from kgagent.server.mcp import protocol, runs, tools
-
     # The thread that reads stdin cannot be interrupted, and runs survive a kill.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(os.dup(1), "w", encoding="utf-8") as wire, logging_to_stderr(as_server=True):

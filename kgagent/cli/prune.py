@@ -7,6 +7,8 @@ from typer import Option
 from kgagent.cli import terminal, wording
 from kgagent.cli.app import command, existing_folder, folder_only, opened
 from kgagent.runtime.settings import Settings
+lazy from kgagent.runtime import pruning
+lazy from kgagent.store import folder
 
 
 @command("memory_mb")
@@ -24,9 +26,6 @@ def prune(
     ] = False,
 ) -> None:
     """Remove old runs, or a principal's, from the history."""
-    from kgagent.runtime import pruning
-    from kgagent.store import folder
-
     if compact:
         folder_only(settings, "Compacting")
     if older_than is not None or principal is not None or not compact:

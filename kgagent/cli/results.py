@@ -4,14 +4,14 @@ import codecs
 import io
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+lazy import pyoxigraph as ox
 
 from kgagent.cli import terminal
 from kgagent.errors import BadInput
 from kgagent.vocabulary import PREFIXES
-
-if TYPE_CHECKING:
-    from kgagent.store.base import Answer, Query, Store, Term
+lazy from kgagent.store import results
+lazy from kgagent.store.base import Answer, Query, Store, Term
 
 TABLE_ROWS = 1000
 CELL_CHARACTERS = 1000
@@ -76,8 +76,6 @@ def stream(answer: Answer) -> None:
 
 
 def show_table(answer: Answer) -> None:
-    from kgagent.store import results
-
     if answer.form == "ask":
         return terminal.say(str(results.boolean(answer)).lower())
     if answer.form == "graph":
@@ -104,8 +102,6 @@ def _lay_out(columns: list[str], rows: list[list[tuple[str, str]]]) -> None:
 
 
 def _cell(term: Term | None) -> tuple[str, str]:
-    import pyoxigraph as ox
-
     if isinstance(term, ox.NamedNode):
         iri = term.value
         short = (f"{name}:{iri[len(start) :]}" for name, start in PREFIXES.items() if iri.startswith(start))

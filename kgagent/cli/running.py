@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,10 +12,13 @@ from kgagent.cli.app import MODEL, TOOLS, DryRun, RunName, command, opened
 from kgagent.errors import BadInput, ModelUnavailable, Refused
 from kgagent.history.records import Limits, RunRecord, Status
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.agent.launch import Launch
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.agent import again
+lazy from kgagent.agent.launch import Launch
+lazy from kgagent.cli import batches, data, following, goals
+lazy from kgagent.history.runs import root_of
+lazy from kgagent.history.steering import new_limits
+lazy from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.runtime.opening import has_server
 
 MaxSteps = Annotated[int | None, Option(min=1, help="The most steps that it may take.")]
 MaxTokens = Annotated[int | None, Option(min=1, help="The most tokens that it may use.")]
@@ -77,8 +80,6 @@ def run(
     A server that is running on the data folder takes the goals, with its own model and capabilities.
     Otherwise this command runs them, and no others. Ctrl-C cancels a goal, but leaves a batch queued.
     """
-    from kgagent.cli import batches, data, goals
-
     options = {"planner": planner, "agent": agent, "tools": tools, "session": session, "about": about}
     options |= {"source_graphs": sources, "target_graph": target_graph}
     shared = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
@@ -137,9 +138,6 @@ def _taking_goals(
     settings: Settings, given: list[str], goal: dict[str, Any] | None, *, create: bool = False
 ) -> Iterator[tuple[KnowledgeGraph, bool]]:
     """The store, and whether this process must do the work. `goal` has the options of the goals to come."""
-    from kgagent.cli import goals
-    from kgagent.runtime.opening import has_server
-
     run_here = not has_server(settings)
     if not run_here:
         goals.refuse_ignored(settings, given)
@@ -169,11 +167,6 @@ def resume(
 
     Recorded steps are not taken or paid for again. Limits are for the whole run, those steps included.
     """
-    from kgagent.agent import again
-    from kgagent.cli import following, goals
-    from kgagent.history.runs import root_of
-    from kgagent.history.steering import new_limits
-
     limits = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
     with opened(settings) as kg:
         record = root_of(kg.store, kg.run(run).iri)
@@ -194,9 +187,6 @@ def resume(
 
 
 def _resume_on_server(kg: KnowledgeGraph, record: RunRecord, limits: dict[str, Any]) -> int:
-    from kgagent.cli import following, goals
-    from kgagent.history.steering import new_limits
-
     assert record.goal
     with goals.attended(kg, record.iri), following.showing(kg, record.iri, from_now=True):
         if change := new_limits(record.goal, Limits(**limits)):
@@ -223,8 +213,6 @@ def fork(
 
     The new run shares the earlier steps, and runs in this process even if a server is up.
     """
-    from kgagent.agent import again
-
     options = _limits(max_steps, max_tokens, max_cost_usd, max_wall_time)
     with opened(settings, with_code=True) as kg:
         source = kg.run(run)
@@ -247,8 +235,6 @@ def replay(settings: Settings, run: RunName) -> None:
 
 
 def _go(kg: KnowledgeGraph, launch: Launch) -> int:
-    from kgagent.cli import following, goals
-
     with goals.interruptible(), following.showing(kg, launch.record.iri, from_now=True):
         launch.go(quietly=True)
     return following.report(kg, launch.record.iri)

@@ -3,6 +3,7 @@
 from kgagent.cli.app import ALL, command
 from kgagent.cli.terminal import logging_to_stderr, say
 from kgagent.runtime.settings import Settings
+lazy from kgagent.server.serve import serving
 
 NO_MODEL = "none, so goals that need one stay Queued; give --model PROVIDER:NAME"
 
@@ -10,8 +11,6 @@ NO_MODEL = "none, so goals that need one stay Queued; give --model PROVIDER:NAME
 @command(*ALL)
 def serve(settings: Settings) -> None:
     """Serve the SPARQL endpoint and work on goals."""
-    from kgagent.server.serve import serving
-
     with logging_to_stderr(as_server=True), serving(settings) as server:
         announce(server.url, settings, _model(settings, server.kg.opened.is_kgagent))
         server.wait()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,11 +11,15 @@ from kgagent.cli.app import AsJson, Batch, DryRun, Runs, WithStatus, command, op
 from kgagent.errors import BadInput, NotFound
 from kgagent.history.records import RunRecord, Status
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.history.listing import WaitingCall
-    from kgagent.history.summaries import Summary
-    from kgagent.runtime.graph import KnowledgeGraph
+lazy from kgagent.cli import goals
+lazy from kgagent.cli.batches import go_on_line
+lazy from kgagent.cli.following import show_waiting, waiting_in
+lazy from kgagent.cli.traces import as_node
+lazy from kgagent.history.listing import WaitingCall, short_id, step_iri, waiting_calls
+lazy from kgagent.history.runs import root_of
+lazy from kgagent.history.summaries import Summary, summaries
+lazy from kgagent.runtime import batches, requests
+lazy from kgagent.runtime.graph import KnowledgeGraph
 
 SHOWN = 20
 
@@ -34,10 +38,6 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve or reject calls that wait, or list them."""
-    from kgagent.cli.following import show_waiting
-    from kgagent.history.listing import short_id, waiting_calls
-    from kgagent.runtime import batches, requests
-
     is_listing = name is None and batch is None and status is None
     if is_listing and (reject or reason):
         raise BadInput("Name the call, run or batch to answer; `kgagent approve` alone lists what waits.")
@@ -67,9 +67,6 @@ def approve(
 
 
 def _calls(kg: KnowledgeGraph, name: str) -> list[WaitingCall]:
-    from kgagent.cli.following import waiting_in
-    from kgagent.history.listing import step_iri, waiting_calls
-
     if iri := step_iri(name):
         calls = [call for call in waiting_calls(kg.store) if call.iri == iri]
     else:
@@ -89,9 +86,6 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Stop runs and the runs that they delegated to."""
-    from kgagent.history.summaries import summaries
-    from kgagent.runtime import batches, requests
-
     is_named = _is_named(names, batch, status)
     with opened(settings) as kg:
         found = _named(kg, names) if is_named else batches.to_cancel(kg.store, batch, status)
@@ -105,9 +99,6 @@ def cancel(
 
 
 def _cancel_one(kg: KnowledgeGraph, record: RunRecord) -> None:
-    from kgagent.cli import goals
-    from kgagent.history.listing import short_id
-
     status = goals.cancel(kg, record.iri)
     name = f"The run {short_id(record.iri)}"
     if status is Status.CANCELLED and not record.status.is_final:
@@ -128,9 +119,6 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Queue a new run of goals that have ended, as they now stand."""
-    from kgagent.history.summaries import summaries
-    from kgagent.runtime import batches, requests
-
     is_named = _is_named(names, batch, status)
     with opened(settings) as kg:
         found = _named(kg, names) if is_named else batches.to_retry(kg.store, batch, status)
@@ -152,9 +140,6 @@ def _named(kg: KnowledgeGraph, names: list[str] | None) -> list[RunRecord]:
 
 
 def _report(found: list[Summary], verb: str, as_json: bool) -> None:
-    from kgagent.cli.traces import as_node
-    from kgagent.history.listing import short_id
-
     if as_json:
         return terminal.say_json(list(map(as_node, found)))
     for run in found[:SHOWN]:
@@ -166,10 +151,6 @@ def _report(found: list[Summary], verb: str, as_json: bool) -> None:
 
 def _advise(kg: KnowledgeGraph, runs: list[str]) -> None:
     """Who goes on with runs that are ready to."""
-    from kgagent.cli.batches import go_on_line
-    from kgagent.history.listing import short_id
-    from kgagent.history.runs import root_of
-
     roots = {root.iri: root for root in (root_of(kg.store, run) for run in runs)}.values()
     idle = [root for root in roots if not (root.goal and kg.is_served)]
     if len(idle) < len(roots):

@@ -6,12 +6,11 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 #: Text, or text and a style.
 Part = str | tuple[str, str]
@@ -37,14 +36,10 @@ def count(number: int, noun: str) -> str:
 
 
 def styled(*parts: Part) -> Text:
-    from rich.text import Text
-
     return Text.assemble(*(plain(one) if isinstance(one, str) else (plain(one[0]), one[1]) for one in parts))
 
 
 def console(*, stderr: bool = False) -> Console:
-    from rich.console import Console
-
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _WIDE
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
@@ -78,8 +73,6 @@ def table(
     whole: Collection[str] = (),
 ) -> None:
     """`numbers` are aligned right. They and the `whole` columns are never broken across lines."""
-    from rich.table import Table
-
     grid = Table(box=None, pad_edge=False)
     for name in columns:
         grid.add_column(
@@ -95,8 +88,6 @@ def table(
 
 def labelled(lines: Iterable[tuple[str, Part]]) -> Table:
     """Each text beside its label, wrapping clear of it."""
-    from rich.table import Table
-
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")

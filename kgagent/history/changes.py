@@ -7,6 +7,7 @@ quad's state should be with any of them undone. A write from outside any run sup
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 import pyoxigraph as ox
@@ -78,8 +79,8 @@ def select_each(
             )
         else:
             plain.append(f"({' '.join(map(str, row))})")
-    for start in range(0, len(plain), _ROWS_PER_QUERY):
-        values = f"VALUES ({names}) {{ {' '.join(plain[start : start + _ROWS_PER_QUERY])} }}"
+    for some in batched(plain, _ROWS_PER_QUERY):
+        values = f"VALUES ({names}) {{ {' '.join(some)} }}"
         queries.append(Query(f"SELECT {head} {{ {values} LATERAL {{ {pattern} }} }} {tail}", View.OWN))
     return [row for query in queries for row in solutions(store.query(query))[1]]
 

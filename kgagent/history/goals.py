@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import batched
 from typing import Any
 
 import pyoxigraph as ox
@@ -80,8 +81,8 @@ def without_run(store: Store, subjects: Subjects, *, blank: bool = True) -> Iter
     iris = sorted((iri for iri in subjects if blank or not iri.startswith("_:")), key=natural)
     if len(iris) < len(subjects):
         _warn_of_blank_goals()
-    for start in range(0, len(iris), _GOALS_PER_READ):
-        for goal in read_each(store, iris[start : start + _GOALS_PER_READ], is_new):
+    for some in batched(iris, _GOALS_PER_READ):
+        for goal in read_each(store, some, is_new):
             if goal.is_a("Goal") and (goal.all("goalText") or goal.all("plan")):
                 yield goal
 

@@ -6,7 +6,7 @@ Each run states the whole chain, so no writer has to know what others have store
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import batched, islice
 
 from kgagent.history.rdf import describe, in_history, select
 from kgagent.store.base import Commit, Store
@@ -63,5 +63,5 @@ def remove_empty(store: Store) -> Iterator[Commit]:
     )
     for _ in range(_LEVELS):
         empty = (period for (period,) in select(store, f"SELECT ?period {{ {pattern} }}"))
-        while some := tuple(islice(empty, _MOST_AT_ONCE)):
+        for some in batched(empty, _MOST_AT_ONCE):
             yield Commit(sweep=some)

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import batched
 
 from kgagent.history import changes
 from kgagent.history.journal import is_shared
@@ -135,8 +136,7 @@ def remove_entries(store: Store, session: str, some: Sequence[Entry], *, metadat
 
 
 def erase(subjects: Sequence[str]) -> Iterator[Commit]:
-    for start in range(0, len(subjects), SUBJECTS_PER_COMMIT):
-        yield Commit(erase=tuple(subjects[start : start + SUBJECTS_PER_COMMIT]))
+    return (Commit(erase=some) for some in batched(subjects, SUBJECTS_PER_COMMIT))
 
 
 def _stub(store: Store, run: Resource, points: Collection[str], shared_completions: Sequence[str]) -> Commit:
@@ -162,9 +162,7 @@ def _without_text(completion: Resource) -> Commit:
 
 def _remove_statements(store: Store, run: str) -> Iterator[Commit]:
     """The statements of other runs about the same quads close ranks."""
-    own = changes.of_runs(store, [run])
-    for start in range(0, len(own), SUBJECTS_PER_COMMIT):
-        some = own[start : start + SUBJECTS_PER_COMMIT]
+    for some in batched(changes.of_runs(store, [run]), SUBJECTS_PER_COMMIT):
         places = {
             one.iri: position
             for chain in changes.chains(store, {one.quad for one in some}).values()

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
+lazy import anthropic
+
 from kgagent.llm.conversation import arguments_of
 from kgagent.llm.endpoint import Address, Endpoint
 from kgagent.llm.provider import Json, Provider, Response, count
@@ -129,8 +131,6 @@ def _with_thinking(message: Message, prefix: str) -> list[Json]:
 
 @contextmanager
 def post(endpoint: Endpoint, posted: Json, timeout_s: float) -> Iterator[Response]:
-    import anthropic
-
     # Always a key, or the SDK would look for credentials of its own and send them to this URL.
     client = _client(endpoint.url, endpoint.key or "none", endpoint.is_loopback)
     arguments = {key: value for key, value in posted.items() if key != "temperature"}
@@ -146,15 +146,11 @@ def post(endpoint: Endpoint, posted: Json, timeout_s: float) -> Iterator[Respons
 
 @lru_cache(maxsize=16)
 def _client(url: str, key: str, is_loopback: bool) -> Any:
-    import anthropic
-
     return anthropic.Anthropic(api_key=key, base_url=url, max_retries=0, http_client=_pool(is_loopback))
 
 
 @cache
 def _pool(is_loopback: bool) -> Any:
-    import anthropic
-
     return anthropic.DefaultHttpxClient(follow_redirects=False, trust_env=not is_loopback)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any, TypedDict, Unpack
+lazy import asyncio
 
 from kgagent import current
 from kgagent.errors import BadInput
@@ -128,8 +129,6 @@ class LLMClient:
         ctx: current.Recorder | None = None,
     ) -> Reply:
         """`complete` on a thread."""
-        import asyncio
-
         return await asyncio.to_thread(self.complete, messages, max_tokens, temperature, ctx)
 
     def send(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+lazy import genai_prices
+
 from kgagent.errors import BadInput
 from kgagent.messages import Usage
 
@@ -53,8 +55,6 @@ class ListedPrice:
         return float(self._priced(usage).total_price) if self._entry else None
 
     def _priced(self, usage: Usage) -> Any:
-        import genai_prices
-
         provider, model = self._entry
         tokens = genai_prices.Usage(
             input_tokens=usage.prompt_tokens,
@@ -67,8 +67,6 @@ class ListedPrice:
     @cached_property
     def _entry(self) -> Any:
         """The seller's own entry. A name alone proves little: an open model costs what its host charges."""
-        import genai_prices
-
         probe = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
         try:
             found = genai_prices.calc_price(probe, self.model, provider_api_url=self.url)

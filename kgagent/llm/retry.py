@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+lazy from email.utils import parsedate_to_datetime
 
 from kgagent.errors import ModelUnavailable
 
@@ -19,8 +20,6 @@ _random = random.Random()
 
 def wait_before_retry(attempt: int, retry_after: str) -> float:
     """What the server asked for, in seconds or as a date; else a doubling wait with jitter."""
-    from email.utils import parsedate_to_datetime
-
     with suppress(ValueError):
         return max(0.0, float(retry_after))
     with suppress(ValueError, OverflowError):

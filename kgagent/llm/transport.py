@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, closing
 from functools import cache
 from typing import Any
 
+lazy import httpx
+
 from kgagent.llm.endpoint import Endpoint
 from kgagent.llm.provider import Json, Response
 from kgagent.llm.retry import POLL_S, Patience
@@ -36,8 +38,6 @@ def post_json(
 
 @cache
 def _pool(is_loopback: bool) -> Any:
-    import httpx
-
     # A proxy from the environment cannot reach this machine's loopback.
     return httpx.Client(limits=httpx.Limits(max_connections=None), trust_env=not is_loopback)
 

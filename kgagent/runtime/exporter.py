@@ -5,16 +5,15 @@ import os
 import queue
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
+
+lazy import httpx
 
 from kgagent.errors import BadInput
 from kgagent.history.records import RunRecord
 from kgagent.store.base import Store
 from kgagent.tracing import NEEDS_EXTRA, has_extra
-
-if TYPE_CHECKING:
-    import httpx
+lazy from kgagent.tracing.export import otlp_request
 
 log = logging.getLogger("kgagent")
 
@@ -63,10 +62,6 @@ class Exporter:
             self._warn("it did not answer before the store was closed")
 
     def _work(self) -> None:
-        import httpx
-
-        from kgagent.tracing.export import otlp_request
-
         with httpx.Client(timeout=TIMEOUT_S) as client:
             while run := self._runs.get():
                 try:
@@ -82,8 +77,6 @@ class Exporter:
 
     def _post(self, client: httpx.Client, body: bytes) -> int | None:
         """The last attempt's status; None if it got no answer."""
-        import httpx
-
         headers = self._headers | {"Content-Type": "application/x-protobuf"}
         waits = list(RETRY_AFTER_S)
         while True:

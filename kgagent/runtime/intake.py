@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import batched
 
 from kgagent.agent.halts import Cancel
 from kgagent.agent.lifecycle import cancel_idle, settle
@@ -90,9 +91,8 @@ class Intake:
             new, fresh = self._new_runs(change)
             if _touched(change, _DEFINING) != set():
                 self._mark(change.principal)
-            for start in range(0, len(new), _RUNS_PER_COMMIT):
-                facts = "".join(map(runs.describe_new, new[start : start + _RUNS_PER_COMMIT]))
-                self._store.commit(Commit(facts), Until.SENT)
+            for some in batched(new, _RUNS_PER_COMMIT):
+                self._store.commit(Commit("".join(map(runs.describe_new, some))), Until.SENT)
             new = self._retry(change) + new
             self._steer_live(change)
             moved = list(filter(None, (self.review(run, change.principal) for run in to_review)))

@@ -14,6 +14,7 @@ from kgagent.runtime.settings import Settings
 from kgagent.store.base import Options, Store
 from kgagent.store.folder import FolderStore, is_locked
 from kgagent.store.local import LocalStore
+lazy from kgagent.store.remote import RemoteStore
 
 Source = str | os.PathLike[str] | ox.Store | None
 
@@ -60,8 +61,6 @@ def has_server(settings: Settings) -> bool:
 
 
 def _remote(url: str, settings: Settings, options: Options) -> Opened:
-    from kgagent.store.remote import RemoteStore  # httpx is slow to import
-
     if settings.store not in (None, "", url) and (settings.store_update or settings.store_token):
         raise BadInput(
             "The settings store_update and store_token are for another store; set store to this one."

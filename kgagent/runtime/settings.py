@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
+lazy from pydantic import Field, TypeAdapter, ValidationError
+
 from kgagent.errors import BadInput
 
 FILE = Path("kgagent.toml")
@@ -93,8 +95,6 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _checked(name: str, value: Any) -> Any:
-    from pydantic import Field, TypeAdapter, ValidationError  # slow to import, and --help needs none of it
-
     settings = {setting.name: setting for setting in fields(Settings)}
     if name not in settings:
         near = difflib.get_close_matches(name, settings, n=1)

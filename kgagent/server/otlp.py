@@ -11,6 +11,7 @@ from kgagent.server.access import Caller
 from kgagent.server.outgoing import error_response
 from kgagent.tracing import NEEDS_EXTRA, has_extra
 from kgagent.tracing.ingest import ingest
+lazy from kgagent.tracing import otlp
 
 MAX_BYTES = 32 * limits.MB  # after gzip is undone
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -21,8 +22,6 @@ def traces(kg: KnowledgeGraph, request: Request, caller: Caller) -> Response:
         raise NotInstalled(NEEDS_EXTRA)
     if request.mimetype not in (JSON, PROTOBUF):
         raise UnsupportedMediaType(f"Send spans as {PROTOBUF} or {JSON}.")
-    from kgagent.tracing import otlp
-
     is_json = request.mimetype == JSON
     try:
         caller.must_write()

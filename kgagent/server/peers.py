@@ -17,6 +17,7 @@ from typing import Any
 
 from flask import Request, Response
 from werkzeug.exceptions import Conflict, UnsupportedMediaType
+lazy from pydantic import ConfigDict, TypeAdapter
 
 from kgagent.errors import BadInput, KGAgentError, Refused, StoreUnavailable, Superseded, TooLarge
 from kgagent.runtime.graph import KnowledgeGraph
@@ -235,6 +236,4 @@ def _check(value: Any, shape: Any) -> Any:
 
 @cache
 def _validator(shape: Any) -> Callable[..., Any]:
-    from pydantic import ConfigDict, TypeAdapter  # most servers have no peer, and start sooner without it
-
     return TypeAdapter(shape, config=ConfigDict(arbitrary_types_allowed=True)).validate_python

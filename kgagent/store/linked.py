@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import pyoxigraph as ox
@@ -40,8 +40,7 @@ class LinkedCopy:
 
     def settle(self, triples: Iterable[ox.Triple]) -> None:
         """Make the copy agree with the engine on these triples, each of them once in the merge."""
-        rest = iter(triples)
-        while some := set(islice(rest, _TRIPLES_AT_ONCE)):
+        for some in batched(triples, _TRIPLES_AT_ONCE):
             holders = {triple: self._holders(triple) for triple in some}
             for graph in {graph for graphs in holders.values() for graph in self._merged(graphs)[1:]}:
                 if graph in self._named and graph not in self._stand_ins:

@@ -2,18 +2,15 @@
 
 import re
 import time
-from typing import TYPE_CHECKING
 
 import pyoxigraph as ox
+lazy import httpx
 
 from kgagent.errors import BadInput, KGAgentError, Refused, TimedOut, TooLarge
 from kgagent.store import files, limits
 from kgagent.store.base import Load, Options
 from kgagent.store.sparql.names import Scope
 from kgagent.store.sparql.tokens import Tokens
-
-if TYPE_CHECKING:
-    import httpx
 
 #: Narrow enough that every URL parser finds the same host in it.
 _URL = re.compile(
@@ -54,8 +51,6 @@ def get(
     failure: type[KGAgentError] = BadInput,
 ) -> tuple[httpx.Response, bytes]:
     """A whole body, within a size and a time, with each redirect checked as the URL is."""
-    import httpx
-
     deadline, headers = time.monotonic() + options.timeout_s, {"Accept": accept, "User-Agent": "kgagent"}
     for _ in range(_REDIRECTS + 1):
         address = check_url(keyword, url, options.allowed_hosts)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import batched
 from urllib.parse import unquote
 
 import pyoxigraph as ox
@@ -58,8 +59,8 @@ def facts_of(source: Source, iris: Iterable[str]) -> dict[str, Facts]:
     asked = list(found)
     is_short = f"isLiteral(?o) && STRLEN(STR(?o)) <= {MAX_NAME_CHARACTERS}"
     wanted = f"{is_short} || ?p = rdf:type || {control('?p')} || {_IS_XL_LABEL}"
-    for start in range(0, len(asked), _BATCH):
-        subjects = values("?s", asked[start : start + _BATCH])
+    for some in batched(asked, _BATCH):
+        subjects = values("?s", some)
         rows = source.select(f"SELECT ?s ?p ?o {{ {subjects} ?s ?p ?o FILTER({wanted}) }}")
         if any(p.value in XL_LABELS for _, p, _ in rows):
             rows += source.select(f"SELECT ?s ?p ?o {{ {subjects} {XL_PATTERN} FILTER({is_short}) }}")

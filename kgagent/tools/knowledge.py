@@ -3,7 +3,6 @@
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kgagent.store.base import Change, Store
 from kgagent.store.process.layout import SEARCH
@@ -11,9 +10,7 @@ from kgagent.tools.changes import Changes
 from kgagent.tools.prefixes import DeclaredPrefixes, Prefixes
 from kgagent.tools.remote import parse_endpoints
 from kgagent.tools.schema import Summaries
-
-if TYPE_CHECKING:
-    from kgagent.tools.search.index import Index
+lazy from kgagent.tools.search.index import Index
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,6 @@ class Knowledge:
 
     @property
     def index(self) -> Index:
-        from kgagent.tools.search.index import Index  # tantivy is only loaded for a search
-
         with self._lock:
             self._index = self._index or Index(self.store, self._changes, self._index_folder)
             return self._index

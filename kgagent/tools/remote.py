@@ -7,19 +7,17 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
+lazy import ssl
+
+lazy import httpx
 
 from kgagent.errors import BadInput, CapabilityError, Refused, TimedOut, TooLarge
 from kgagent.store.base import Answer, Query
 from kgagent.store.sparql.queries import scan
 from kgagent.store.sparql.tokens import tokenize
 from kgagent.tools.source import Table, read, shortened
-
-if TYPE_CHECKING:
-    import ssl
-
-    import httpx
 
 MAX_BYTES = 8 * 2**20
 
@@ -66,8 +64,6 @@ class Endpoint:
         return found
 
     def _post(self, text: str, accept: str, timeout_s: float) -> tuple[str, bytes]:
-        import httpx
-
         given = httpx.URL(self.url)
         url, give_up_at = given.copy_with(userinfo=b""), time.monotonic() + timeout_s
         auth = (given.username, given.password) if given.userinfo else None
@@ -90,8 +86,6 @@ class Endpoint:
         raise Refused(f"{self.name} redirects elsewhere; put its final URL in the endpoints setting.")
 
     def _body(self, response: httpx.Response, give_up_at: float) -> tuple[str, bytes]:
-        import httpx
-
         body = bytearray()
         for chunk in response.iter_bytes():
             body += chunk
@@ -118,8 +112,6 @@ class Endpoint:
 @cache
 def _certificates() -> ssl.SSLContext:
     """Loading them takes longer than a query."""
-    import httpx
-
     return httpx.create_ssl_context()
 
 

@@ -1,17 +1,16 @@
 """Query results for Python callers."""
 
 import html
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyoxigraph as ox
+lazy import pandas
+lazy import rdflib
 
 from kgagent.store import results
 from kgagent.store.base import Answer
 from kgagent.terms import from_term
 from kgagent.vocabulary import XSD
-
-if TYPE_CHECKING:
-    import rdflib
 
 _SHOWN = 100
 
@@ -24,8 +23,6 @@ class Rows(list[dict[str, Any]]):
         self.columns = columns
 
     def to_dataframe(self) -> Any:
-        import pandas
-
         return pandas.DataFrame(list(self), columns=self.columns)
 
     def _repr_html_(self) -> str:
@@ -48,8 +45,6 @@ def to_python(answer: Answer) -> Rows | bool | rdflib.Graph:
 
 
 def _graph_of(triples: list[ox.Triple]) -> rdflib.Graph:
-    import rdflib
-
     graph = rdflib.Graph()
     graph += (tuple(map(to_node, triple)) for triple in triples)
     return graph
@@ -57,8 +52,6 @@ def _graph_of(triples: list[ox.Triple]) -> rdflib.Graph:
 
 def to_node(term: Any) -> Any:
     """The rdflib term for one of the store's."""
-    import rdflib
-
     if isinstance(term, ox.Literal):
         is_plain = term.language or term.datatype.value == XSD + "string"
         datatype = None if is_plain else term.datatype.value

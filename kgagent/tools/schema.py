@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import Any
 
 import pyoxigraph as ox
@@ -151,10 +152,10 @@ class _Survey:
         subjects: dict[str, Counter[Any]] = defaultdict(Counter)
         objects: dict[str, Counter[Any]] = defaultdict(Counter)
         examples = {}
-        for start in range(0, len(properties), _UNIONS):
+        for some in batched(properties, _UNIONS):
             samples = [
                 f"{{ SELECT ?s ?o {{ {self._scope} ?s <{iri}> ?o }} LIMIT {size} }} BIND(<{iri}> AS ?p)"
-                for iri in properties[start : start + _UNIONS]
+                for iri in some
             ]
             pattern = f"{union(samples)} {self._hidden} OPTIONAL {{ ?s a ?from }} OPTIONAL {{ ?o a ?to }}"
             columns = "?p ?from ?to (COUNT(*) AS ?n) (SAMPLE(?o) AS ?one)"

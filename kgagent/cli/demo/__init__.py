@@ -10,6 +10,11 @@ from kgagent.cli.app import MODEL, command, opened
 from kgagent.cli.terminal import logging_to_stderr
 from kgagent.errors import Refused
 from kgagent.runtime.settings import Settings
+lazy from kgagent.cli.demo import model, scenes
+lazy from kgagent.cli.demo.model import PREFIX
+lazy from kgagent.llm import LLMClient
+lazy from kgagent.server.serve import serve
+lazy from kgagent.server.tokens import list_tokens
 
 GRAPH = Path(__file__).with_name("skerries.ttl")
 
@@ -21,10 +26,6 @@ def demo(settings: Settings, given: list[str]) -> None:
     It uses a scripted model unless --model names another. It takes no data folder or model from
     kgagent.toml or KGAGENT_* variables.
     """
-    from kgagent.cli.demo import model, scenes
-    from kgagent.llm import LLMClient
-    from kgagent.server.serve import serve
-
     if "store" in given:
         raise Refused("The demo adds triples of its own, so it runs on a data folder; leave out --store.")
     taken = (*given, *(MODEL if "model" in given else ()))
@@ -45,9 +46,6 @@ def demo(settings: Settings, given: list[str]) -> None:
 
 def _check_spare(settings: Settings) -> None:
     """In a folder of real work, the demo would add its triples and its model would answer queued goals."""
-    from kgagent.cli.demo.model import PREFIX
-    from kgagent.server.tokens import list_tokens
-
     with opened(settings, create=True) as kg:
         is_used = kg.store.last_change().number and not kg.query(f"{PREFIX} ASK {{ :Lighthouse ?p ?o }}")
     if is_used or list_tokens(settings.data):

@@ -3,16 +3,15 @@
 import threading
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kgagent.agent.workspace import Workspace
 from kgagent.capability import Capability
 from kgagent.errors import BadInput, KGAgentError
 from kgagent.runtime.mcp_client.address import Address, parse
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.runtime.mcp_client.link import Links
+lazy from kgagent.runtime.mcp_client import link
+lazy from kgagent.runtime.mcp_client.link import Links
 
 NO_SDK = "MCP needs an optional package; install kgagent with the extra [mcp]."
 
@@ -34,8 +33,6 @@ class Servers:
             if self._addresses and not self._links:
                 if not has_sdk():
                     raise KGAgentError(NO_SDK)
-                from kgagent.runtime.mcp_client import link
-
                 self._links = link.Links(self._addresses, self._on_tools)
             links = self._links
         return links.capabilities() if links else {}

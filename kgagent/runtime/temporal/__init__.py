@@ -6,16 +6,13 @@ another if that one falls silent. No prompt or result enters Temporal.
 """
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import BadInput, Refused
 from kgagent.runtime.intake import Intake
 from kgagent.runtime.settings import Settings
-
-if TYPE_CHECKING:
-    from kgagent.runtime.temporal.dispatching import Dispatcher
-    from kgagent.runtime.temporal.working import TemporalWorker
+lazy from kgagent.runtime.temporal.dispatching import Dispatcher
+lazy from kgagent.runtime.temporal.working import TemporalWorker
 
 IN_FLIGHT = 500  # runs that a server has in Temporal at once
 
@@ -32,13 +29,9 @@ def _require(workspace: Workspace) -> None:
 
 def dispatcher(workspace: Workspace, settings: Settings) -> Dispatcher:
     _require(workspace)
-    from kgagent.runtime.temporal.dispatching import Dispatcher
-
     return Dispatcher(workspace, settings)
 
 
 def worker(workspace: Workspace, settings: Settings, intake: Intake) -> TemporalWorker:
     _require(workspace)
-    from kgagent.runtime.temporal.working import TemporalWorker
-
     return TemporalWorker(workspace, settings, intake)

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from itertools import batched
 
 from kgagent.agent.workspace import Workspace
 from kgagent.errors import TooLarge
@@ -127,10 +128,9 @@ class Standing:
     def _fire(self, firings: list[Firing]) -> None:
         assert self._fired
         started, held = self._fired
-        for start in range(0, len(firings), GOALS_PER_COMMIT):
+        for some in batched(firings, GOALS_PER_COMMIT):
             if self.is_retired:
                 return
-            some = firings[start : start + GOALS_PER_COMMIT]
             self._store.commit(triggers.fire(self.trigger.iri, self._author, some), Until.APPLIED)
             for one in some:
                 if one.reason:

@@ -1,6 +1,7 @@
 """Updates, loads and commits, as operations of standard SPARQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 
 import pyoxigraph as ox
 
@@ -62,7 +63,7 @@ def data(verb: str, quads: Sequence[ox.Quad], dialect: Dialect) -> list[str]:
     """INSERT or DELETE exactly these."""
     if any(map(blank_nodes, quads)):
         raise texts.no_blank_nodes()
-    return [f"{verb} DATA {_block(some, dialect)}" for some in _batches(quads)]
+    return [f"{verb} DATA {_block(some, dialect)}" for some in batched(quads, _ROWS)]
 
 
 def of_new_quads(quads: Iterable[ox.Quad], dialect: Dialect) -> Iterator[str]:
@@ -145,17 +146,13 @@ def _deleting(
     names: str, rows: Sequence[tuple[str, ...]], dialect: Dialect, condition: str = ""
 ) -> list[str]:
     operations = []
-    for some in _batches(rows):
+    for some in batched(rows, _ROWS):
         listed = (" ".join(str(ox.NamedNode(iri)) for iri in row) for row in some)
         values = f"VALUES ({names}) {{ ({') ('.join(listed)}) }}"
         operations.append(
             f"DELETE {{ {_FACTS} }} WHERE {{ {values} {dialect.then} {{ {_FACTS} }} {condition} }}"
         )
     return operations
-
-
-def _batches[T](rows: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (rows[start : start + _ROWS] for start in range(0, len(rows), _ROWS))
 
 
 def _block(quads: Iterable[ox.Quad], dialect: Dialect) -> str:

@@ -21,6 +21,7 @@ from kgagent.terms import IRI, from_term, node, storable
 from kgagent.tools.declared.checks import check_properties
 from kgagent.tools.prefixes import DeclaredPrefixes, Prefixes
 from kgagent.vocabulary import XSD
+lazy from kgagent.capability.schemas import from_schema
 
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "string": {"type": "string"},
@@ -103,8 +104,6 @@ class Parameters:
 
     @cached_property
     def _check(self) -> Callable[[str], Arguments]:
-        from kgagent.capability.schemas import from_schema  # slow to import
-
         return from_schema("a declared capability", self.schema)[0]
 
 

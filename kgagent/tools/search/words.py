@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import groupby
 
+lazy from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
 #: They say little of which resource is meant, and often stand in only one of a name and a question.
 _MINOR = frozenset(
     "a an and are at by for from has have in is of on or our s the to what which who with "  # noqa: SIM905
@@ -126,7 +128,5 @@ def _parts(run: str) -> tuple[str, ...]:
 @cache
 def _analyzer(language: str | None) -> Callable[[str], list[str]]:
     """Stems a word of `language`; with None, spells such letters as ø and ß in ASCII."""
-    from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
-
     step = Filter.stemmer(language) if language else Filter.ascii_fold()
     return TextAnalyzerBuilder(Tokenizer.raw()).filter(step).build().analyze

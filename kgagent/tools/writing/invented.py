@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import pyoxigraph as ox
+lazy from rdflib import namespace
 
 from kgagent.errors import BadInput
 from kgagent.store.casts import CASTS
@@ -96,8 +97,6 @@ def _is_standard(iri: str) -> bool:
 @cache
 def _standard() -> dict[str, frozenset[str]]:
     """The terms of the standard vocabularies, by namespace."""
-    from rdflib import namespace
-
     spaces = [getattr(namespace, name) for name in _VOCABULARIES]
     terms = {str(one): frozenset(str(term).removeprefix(str(one)) for term in dir(one)) for one in spaces}
     return terms | {"http://schema.org/": terms[str(namespace.SDO)]}  # graphs use either scheme

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyoxigraph as ox
@@ -13,9 +13,7 @@ from kgagent.store.base import Change, Store
 from kgagent.tools.knowledge import Knowledge
 from kgagent.tools.writing.data import Draft, Stored
 from kgagent.vocabulary import PREFIXES, RDF, RDFS
-
-if TYPE_CHECKING:
-    from kgagent.tools.writing.validation import Validator
+lazy from kgagent.tools.writing.validation import Validator
 
 SH = PREFIXES["sh"]
 TYPE = ox.NamedNode(RDF + "type")
@@ -58,8 +56,6 @@ class Shapes:
 
     @cached_property
     def _validator(self) -> Validator:
-        from kgagent.tools.writing.validation import Validator  # pySHACL is slow to import
-
         return Validator(self.triples, self.classes, self._timeout_s)
 
 
