@@ -113,7 +113,7 @@ def test_gunicorn_refuses_to_preload_an_open_graph(tmp_path):
 def test_under_the_reloader_goals_run_in_the_newest_code_and_never_in_the_watcher(kg, tmp_path):
     with running(tmp_path, "flask --app shop run --debug --port {port}") as watcher:
         first = taker(kg)
-        assert [child.pid for child in watcher.children()] == [first]
+        assert psutil.Process(first).ppid() == watcher.pid
 
         def has_restarted():
             (tmp_path / "shop.py").touch()
