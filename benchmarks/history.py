@@ -7,9 +7,12 @@ real: a scripted model makes 1 to 9 tool calls in each, as in step.py. The rest 
 or of their checkpoints, under new IRIs, times and texts. Half come from goals, and the data grows with them.
 
 LangGraph is read in the quickest way that we found: one SQL query for each thread's last checkpoint, and a
-loop over its messages. The time through its own API is shown too. Times are medians, taken in turns. Memory
-is how far the peaks of this process and of the store's rose, which only Linux tells; it leaves out what they
-reuse from earlier work, so measure a line alone with --only. Commands run in this process, without imports.
+loop over its messages, which are plain dicts. Two more of its times are shown: through its own API, and by
+SQL where the messages are LangChain's objects, as they are in its prebuilt agents.
+
+Times are medians, taken in turns. Memory is how far the peaks of this process and of the store's rose, which
+only Linux tells; it leaves out what they reuse from earlier work, so measure a line alone with --only.
+Commands run in this process, without imports.
 """
 
 import argparse
@@ -167,7 +170,19 @@ def build(source, folder, size):
     store.optimize()
 
 
-def build_langgraph(path, size):
+def as_message(said):
+    from langchain_core.messages import AIMessage, ToolMessage
+
+    if "model" in said:
+        return AIMessage("", response_metadata=said)
+    return ToolMessage("", tool_call_id="1", response_metadata=said)
+
+
+def unwrapped(message):
+    return getattr(message, "response_metadata", message)
+
+
+def build_langgraph(path, size, wrap=dict):
     from langgraph.checkpoint.sqlite import SqliteSaver
     from langgraph.graph import END, START, StateGraph
 
@@ -176,20 +191,22 @@ def build_langgraph(path, size):
 
     def model(state):
         try:
-            return {"messages": [reply(state["messages"][0], len(state["messages"]) // 2)]}
+            return {"messages": [wrap(reply(state["messages"][0], len(state["messages"]) // 2))]}
         except ModelError as error:
-            return {"messages": [{"model": "mock", "in": 0, "out": 0, "cost": 0, "error": str(error)}]}
+            return {"messages": [wrap({"model": "mock", "in": 0, "out": 0, "cost": 0, "error": str(error)})]}
 
     def tool(state):
         try:
-            return {"messages": [{"output": look(**state["messages"][-1]["input"])}]}
+            return {"messages": [wrap({"output": look(**unwrapped(state["messages"][-1])["input"])})]}
         except CapabilityError as error:
-            return {"messages": [{"error": str(error)}]}
+            return {"messages": [wrap({"error": str(error)})]}
 
     graph = (
         StateGraph(State).add_node(model).add_node(tool).add_edge(START, "model").add_edge("tool", "model")
     )
-    graph.add_conditional_edges("model", lambda state: "tool" if state["messages"][-1].get("tool") else END)
+    graph.add_conditional_edges(
+        "model", lambda state: "tool" if unwrapped(state["messages"][-1]).get("tool") else END
+    )
     with contextlib.closing(sqlite3.connect(path, check_same_thread=False)) as db:
         app = graph.compile(checkpointer=SqliteSaver(db))
         for n in range(REAL):
@@ -345,6 +362,10 @@ def by_sql(db):
         yield load(blob)["channel_values"]["messages"]
 
 
+def from_objects(db):
+    return (list(map(unwrapped, messages)) for messages in by_sql(db))
+
+
 def by_api(db):
     from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -377,11 +398,14 @@ def from_checkpoints(question, read, db):
     return question(read(db))
 
 
-def beside_langgraph(folder, checkpoints):
+def beside_langgraph(folder, *checkpoints):
     print(f"With {folder.name} runs, LangGraph's time over ours:")
     with contextlib.ExitStack() as stack:
         reader = Reader(folder, stack)
-        db = stack.enter_context(contextlib.closing(sqlite3.connect(checkpoints)))
+        plain, objects = (
+            stack.enter_context(contextlib.closing(sqlite3.connect(one))) for one in checkpoints
+        )
+        ways = (by_sql, plain), (by_api, plain), (from_objects, objects)
         errors = reader.query("errors", text="too long")
         pairs = {
             f"cost and tokens by {key}": (
@@ -395,12 +419,11 @@ def beside_langgraph(folder, checkpoints):
             partial(their_errors, "too long"),
         )
         for name, (ours, question) in pairs.items():
-            theirs = [partial(from_checkpoints, question, read, db) for read in (by_sql, by_api)]
-            assert ours() == theirs[0]() == theirs[1](), name
-            own, sql, api = medians(ours, *theirs, patience_s=2)
-            at_least(
-                name, sql / own, AHEAD, f"{own:8.1f} ms; LangGraph {sql:.1f} ms, by its API {api:.1f} ms"
-            )
+            theirs = [partial(from_checkpoints, question, *way) for way in ways]
+            assert all(ours() == one() for one in theirs), name
+            own, sql, api, usual = medians(ours, *theirs, patience_s=2)
+            detail = f"{own:6.0f} ms; LangGraph {sql:.0f}, by its API {api:.0f}, with objects {usual:.0f}"
+            at_least(name, sql / own, AHEAD, detail)
 
 
 def growth(usual, large, only):
@@ -443,7 +466,11 @@ def main(root, size, parts, only):
     if "langgraph" in parts:
         for folder in (usual, large):
             make = partial(build_langgraph, size=int(folder.name))
-            beside_langgraph(folder, once(root / f"langgraph-{folder.name}", make))
+            beside_langgraph(
+                folder,
+                once(root / f"langgraph-{folder.name}", make),
+                once(root / f"langchain-{folder.name}", partial(make, wrap=as_message)),
+            )
     if "growth" in parts:
         growth(usual, large, only)
 
