@@ -1,21 +1,27 @@
 """Commits that are on disk before the engine has them."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import closing
 
+import psutil
 import pyoxigraph as ox
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kgagent.errors import StoreUnavailable
 from kgagent.store.base import Commit, Query, Until, View
 from kgagent.store.folder import FolderStore
 from kgagent.store.local import LocalStore
 from kgagent.store.process import layout, redo
+from kgagent.store.process.changes import Changes
 from kgagent.store.process.redo import SIZE, Redo
 from kgagent.store.results import solutions
+from tests.support.folders import workers
 
 STATUS = (("x:s", "x:status"),)
 CRASH = """
@@ -73,11 +79,7 @@ def test_applying_the_file_again_changes_nothing(store, writes):
     store.commit(Commit(erase=("x:s",)))
     for commit, until in writes:
         store.commit(commit, until)
-    before, copy = facts(store), LocalStore()
-    copy.commit(Commit("".join(f"<x:s> <{predicate}> <{value}> .\n" for value, predicate in before)))
-    for commit in recovered(store.path / layout.REDO):
-        copy.commit(commit)
-    assert facts(copy) == before
+    assert holds_after_a_crash(store)
 
 
 def test_a_removal_is_synced_before_the_engine_has_it(store, monkeypatch):
@@ -88,6 +90,36 @@ def test_a_removal_is_synced_before_the_engine_has_it(store, monkeypatch):
     store.commit(Commit("<x:s> <x:status> <x:over> .", STATUS), Until.SENT)
     assert ("x:over", "x:status") in facts(store)
     assert b"x:over" in on_disk[-1]
+
+
+def holds_after_a_crash(store):
+    copy = LocalStore()
+    copy.commit(Commit("".join(f"<x:s> <{predicate}> <{value}> .\n" for value, predicate in facts(store))))
+    for commit in recovered(store.path / layout.REDO):
+        copy.commit(commit)
+    return facts(copy) == facts(store)
+
+
+def test_a_commit_that_overtakes_a_change_does_not_undo_it(store, monkeypatch):
+    apply = Changes.apply
+
+    def overtaken(*arguments):
+        store.commit(Commit("<x:s> <x:status> <x:pending> .", STATUS))
+        return apply(*arguments)
+
+    monkeypatch.setattr(Changes, "apply", overtaken)
+    store.commit(Commit("<x:s> <x:status> <x:accepted> .", STATUS, add=DATA))
+    assert holds_after_a_crash(store)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the files of another process")
+def test_a_commit_that_a_full_disk_refused_does_not_come_back(tmp_path):
+    with closing(FolderStore(tmp_path / "data")) as store:
+        workers(store.path)[0].rlimit(psutil.RLIMIT_FSIZE, (1, 1))
+        with pytest.raises(StoreUnavailable):
+            store.commit(Commit("<x:s> <x:reply> <x:refused> ."))
+        store.commit(Commit("<x:s> <x:reply> <x:taken> ."), Until.SYNCED)
+        assert facts(store) == [("x:taken", "x:reply")] and holds_after_a_crash(store)
 
 
 def recovered(path):
@@ -105,6 +137,16 @@ def test_a_torn_record_is_left_out(tmp_path):
     assert [(one.insert.split("\n")[1], one.unset) for one in recovered(tmp_path / "redo")] == [
         ("first", STATUS)
     ]
+
+
+def test_nothing_is_put_behind_a_write_that_was_broken_off(tmp_path, monkeypatch):
+    with closing(Redo(tmp_path / "redo", lambda: None)) as file:
+        file.append(Commit("first"), is_hurried=True)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(os, "pwrite", lambda *_: signal.default_int_handler(2, None))
+            file.append(Commit("broken"), is_hurried=True)
+        assert file.append(Commit("last"), is_hurried=True)
+    assert recovered(tmp_path / "redo")[-1].insert.strip() == "last"
 
 
 def test_a_full_file_is_emptied_only_after_a_sync_of_the_engine(tmp_path):

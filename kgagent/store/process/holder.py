@@ -72,8 +72,7 @@ class Holder:
     def change(self, write: Write, options: Options, ticket: str | None, progress: Progress | None) -> Change:
         """Apply a write to the user's graphs, unless one with this guest's `ticket` already was."""
         with self._watchers.lock:
-            if not isinstance(write, Update):
-                self._writer.make_way(write)
+            self._writer.make_way(write)
             self._writer.catch_up()
             self._watchers.tell(self._changes.refresh())
             if number := ticket and self._claims.find(ticket, self._changes.last.number):
@@ -87,6 +86,7 @@ class Holder:
                     raise self._timed_out("update", limit_s) from None
                 self._watchers.tell(change)
             try:
+                self._writer.make_way(write)  # for commits that overtook it
                 self._writer.sync()
             except StoreUnavailable as error:
                 raise StoreUnavailable(

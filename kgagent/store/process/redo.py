@@ -30,6 +30,7 @@ class Redo:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._has_room = False  # until it is filled with zeros
         self._is_bypassed = False  # whether the engine has unsynced commits that are not in the file
+        self.is_spoilt = False  # whether it must be emptied before it takes any more
         self._used = 0
         self._unset: set[str] = set()  # the predicates that commits in the file take out
         self._appended = self._last_removal = self._secured = 0  # counts of commits
@@ -60,7 +61,7 @@ class Redo:
         return False
 
     def could_undo(self, inserted: str) -> bool:
-        return any(predicate in inserted for predicate in self._unset)
+        return self.is_spoilt or any(predicate in inserted for predicate in self._unset)
 
     def secure(self) -> None:
         """Put the commits so far on disk. One caller's sync serves all those who wait behind it."""
@@ -76,8 +77,14 @@ class Redo:
         if self._last_removal > self._secured:
             self.secure()
 
+    def secure_after_removals(self) -> None:
+        """Or a removal could be applied again without a later commit that puts the same back."""
+        if self._unset:
+            self.secure()
+
     def empty(self) -> None:
         if self._used:
+            self.is_spoilt = True  # until this is done
             self._sync_engine()
             self._secured = self._appended
             with translated():
@@ -86,6 +93,7 @@ class Redo:
                     sync_data(self._file)
             self._used = 0
             self._unset.clear()
+        self.is_spoilt = False
 
     def close(self) -> None:
         with self._securing:
@@ -99,7 +107,7 @@ class Redo:
         if self._is_bypassed:
             self._sync_engine()
             self._is_bypassed = False
-        if self._used + len(record) > SIZE:
+        if self.is_spoilt or self._used + len(record) > SIZE:
             self.empty()
         try:
             if not self._has_room:
@@ -107,10 +115,13 @@ class Redo:
                     return False
                 sync_path(self._path.parent)
                 self._has_room = True
-            start, self._used = self._used, self._used + len(record)
-            return os.pwrite(self._file, record, start) == len(record)
+            start, self._used = self._used, SIZE  # no record after a broken one would be read
+            if os.pwrite(self._file, record, start) < len(record):
+                return False
         except OSError:
             return False
+        self._used = start + len(record)
+        return True
 
 
 def _record(commit: Commit) -> bytes:

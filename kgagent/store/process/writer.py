@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgagent.errors import KGAgentError, StoreUnavailable
-from kgagent.store.base import Commit, Load, Until
+from kgagent.store.base import Commit, Load, Until, Update
 from kgagent.store.process import wire
+from kgagent.store.process.changes import Write
 from kgagent.store.process.redo import Redo
 from kgagent.store.process.wire import Connection
 from kgagent.store.process.worker import ATTEMPTS, Lost, MainWorker, Worker, closed
@@ -50,7 +51,7 @@ class Writer:
         self._queued_bytes = self._backlog_bytes = 0
         self._unreported: deque[KGAgentError] = deque(maxlen=1)  # from commits that nobody waited for
         self._connect(main.get())
-        self._redo = Redo(redo, self.sync)
+        self._redo = Redo(redo, self._sync_engine)
         self._redo.recover(lambda commit: self._line_up(_Entry(wire.frame("commit", commit), Until.SENT)))
         if self._unreported:
             wire.log.error("A commit from before the last stop is left out: %s", self._unreported.pop())
@@ -70,8 +71,10 @@ class Writer:
             with suppress(IndexError):
                 raise self._unreported.pop()
 
-    def make_way(self, write: Commit | Load) -> None:
-        """Call before a write that reaches the history by another way than `commit`."""
+    def make_way(self, write: Write) -> None:
+        """Call before and after a write that reaches the history by another way than `commit`."""
+        if isinstance(write, Update):
+            return
         inserted = write.record if isinstance(write, Load) else write.insert
         removes = isinstance(write, Commit) and (write.unset or write.erase or write.sweep)
         with self._order:
@@ -84,7 +87,11 @@ class Writer:
             self._deliver(self._line_up(_Entry(b"", Until.APPLIED)))
 
     def sync(self) -> None:
-        """Wait until the engine has every write so far, of any kind, on disk."""
+        """Wait until every write so far, of any kind, is on disk."""
+        self._sync_engine()
+        self._redo.secure_after_removals()
+
+    def _sync_engine(self) -> None:
         self._deliver(self._line_up(_Entry(b"", Until.SYNCED)))
 
     def close(self) -> None:
@@ -92,7 +99,7 @@ class Writer:
         with self._order:
             try:
                 if self._backlog_bytes or not self._worker.disk_error:
-                    self.sync()
+                    self._sync_engine()
                     self._redo.empty()
             finally:
                 self._closed = True
@@ -175,6 +182,7 @@ class Writer:
             if not self._worker.disk_error:
                 self._worker.stop()  # the line is about to differ from what it was sent
             # Those who wait hear of it. The others were told nothing, so their commits stay in line.
+            self._redo.is_spoilt = True  # so that what is refused does not come back after a crash
             self._take_queued()
             self._fail([entry for entry in self._sent if entry.until is not Until.SENT], error)
 
