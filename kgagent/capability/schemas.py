@@ -3,8 +3,9 @@
 import functools
 import inspect
 import json
+from annotationlib import Format, get_annotations
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeAliasType, get_args
 
 import docstring_parser
 import pydantic
@@ -98,11 +99,19 @@ def _field(parameter: inspect.Parameter, scope: dict[str, Any], doc: str | None)
     return Annotated[hint, pydantic.Field(alias=parameter.name, **described)], default
 
 
-def _is_secret(hint: Any) -> bool:
-    kinds = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
-    if isinstance(hint, type) and issubclass(hint, pydantic.BaseModel):
-        return any(field.annotation in kinds for field in hint.model_fields.values())
-    return getattr(hint, "__origin__", hint) in kinds or any(map(_is_secret, get_args(hint)))
+def _is_secret(hint: Any, *above: Any) -> bool:
+    """Whether a secret is anywhere inside. `above` are the hints around it, to which it may refer back."""
+    kind = getattr(hint, "__origin__", hint)
+    if kind in (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret):
+        return True
+    inside = list(get_args(hint))
+    if isinstance(kind, TypeAliasType):
+        inside.append(kind.__value__)
+    elif isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
+        inside += (field.annotation for field in kind.model_fields.values())
+    elif isinstance(kind, type):  # a dataclass or a TypedDict
+        inside += get_annotations(kind, format=Format.FORWARDREF).values()
+    return hint not in above and any(_is_secret(one, hint, *above) for one in inside)
 
 
 def _plain(function: Any) -> Any:

@@ -221,6 +221,28 @@ def test_a_secret_argument_reaches_the_function_and_nothing_else(kg):
     assert "hunter2" not in json.dumps(kg.query("SELECT ?o { ?s ?p ?o }"))
 
 
+type Key = SecretStr
+type Tree = Key | list[Tree]
+type Plain = str | list[Plain]
+
+
+@dataclass
+class Login:
+    key: Key
+
+
+@pytest.mark.parametrize(
+    ("hint", "given"),
+    [(Key, "hunter2"), (Tree, ["hunter2"]), (Login, {"key": "hunter2"}), (Plain, "hunter2")],
+)
+def test_a_secret_is_found_inside_an_alias_or_a_dataclass(kg, hint, given):
+    @capability
+    def log_in(key: hint): ...
+
+    kgagent.invoke("log_in", {"key": given})
+    assert ("hunter2" in json.dumps(kg.query("SELECT ?o { ?s ?p ?o }"))) == (hint is Plain)
+
+
 def test_a_call_inside_a_run_cannot_name_another_principal_or_graph():
     capability(lambda: 1, id="one")
     capability(lambda: kgagent.invoke("one", principal="bob").result, id="outer")
