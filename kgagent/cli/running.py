@@ -122,8 +122,7 @@ def _expanded(kg: KnowledgeGraph, options: dict[str, Any]) -> dict[str, Any]:
     view = kg.workspace.view()
 
     def full(name: str) -> str:
-        prefix, colon, _ = name.partition(":")
-        return view.expand(name) if colon and (prefix in view.prefixes or name[0] == "<") else name
+        return view.expand(name) if ":" in name and not name.startswith("_:") else name
 
     expanded = dict(options)
     for name in options.keys() & {"about", "source_graphs"}:

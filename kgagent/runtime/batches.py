@@ -51,7 +51,7 @@ def drafts(store: Store, query: Query, text: str) -> list[Draft]:
     if not rows:
         raise BadInput(
             "The query has no solutions, so there is no goal to make; "
-            "data in a named graph needs GRAPH ?g { ... }."
+            "GRAPH ?g { ... } matches in named graphs only, and a plain pattern in the default graph."
         )
     if len(rows) > MAX_GOALS:
         raise BadInput(f"The query has over {MAX_GOALS:,} solutions; narrow it, or make several batches.")

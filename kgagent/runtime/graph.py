@@ -55,7 +55,10 @@ def open(source: Source = None, **settings: Any) -> KnowledgeGraph:
     Until it is closed, runs and calls are recorded here. Opening never starts a goal.
     """
     plugins.load_plugins()
-    kg = KnowledgeGraph(source, read_settings(settings))
+    chosen = read_settings(settings)
+    if source is None and settings.get("data") and not chosen.store:
+        source = chosen.data
+    kg = KnowledgeGraph(source, chosen)
     workspaces.opened.append(kg.workspace)
     return kg
 
@@ -193,9 +196,9 @@ class KnowledgeGraph(Changing):
         """The result of a goal or a run, once it has ended or waits for approval."""
         began = served = time.monotonic()
         with self._waiters.inbox(goal) as inbox:  # for goals run in this process; others are polled
-            if timeout != 0 and runs.run_iri(str(goal)) in self.workspace.live:  # no need to read it
+            if runs.run_iri(str(goal)) in self.workspace.live:  # no need to read it
                 with suppress(Empty):
-                    if result := inbox.get(timeout=min(POLL_S, timeout or POLL_S)):
+                    if result := inbox.get(timeout=POLL_S if timeout is None or timeout > POLL_S else 0):
                         return result
             run = self.run(goal)
             while is_due(run):

@@ -51,6 +51,7 @@ def test_a_goals_resources_and_graphs_take_the_datas_prefixes(cli, kg, model):
     cli("run", "Check.", "--batch", BATCH, *flags, *model.flags)
     (run,) = kg.batch(BATCH).runs()
     assert (run.task.about, run.task.target_graph) == (("urn:ex:a",), "urn:ex:out")
+    assert "xe: is not declared" in cli("run", "Go.", "--target-graph", "xe:out", *model.flags, status=1).err
     with pytest.raises(BadInput, match="timedelta"):
         kg.audit("ex:a", since="7d")
 

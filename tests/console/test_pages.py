@@ -155,6 +155,12 @@ def test_a_batch_counts_each_goal_once_and_the_cost_of_every_try(kg, serving):
     assert reader.get(page.links["Failed"]).ids("r-") == [short_id(kg.run(goals[2]).iri)]
 
 
+def test_a_batch_on_a_model_with_no_price_is_not_shown_as_free(kg, serving):
+    reader = serving(LLMClient.mock("Done.", cost_usd=None))
+    kg.wait(kg.submit("Go.", batch="urn:ex:batch"), 10)
+    assert "ended · unknown" in reader.get("/console/batches").text
+
+
 def test_the_catalogue_has_capabilities_agents_triggers_and_their_problems(kg, serving):
     reader = serving()
     kg.update("""INSERT DATA {

@@ -82,3 +82,10 @@ def test_a_wrong_setting_is_named(tmp_path, monkeypatch, text, cause):
 def test_every_setting_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     assert [setting.name for setting in fields(Settings) if f"| `{setting.name}` |" not in manual] == []
+
+
+def test_the_folder_can_be_named_as_a_setting(tmp_path):
+    with kgagent.open(data=tmp_path / "data") as kg:
+        kg.update("INSERT DATA { <x:a> <x:b> 1 }")
+    with kgagent.open(tmp_path / "data") as kg:
+        assert kg.query("ASK { <x:a> <x:b> 1 }")

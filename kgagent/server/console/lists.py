@@ -45,7 +45,7 @@ def inbox(visit: Visit) -> Response:
 class Batch:
     iri: str = ""
     goals: Counter[str] = field(default_factory=Counter)  # by status
-    cost_usd: float = 0
+    cost_usd: float | None = 0
     last: str = ""
 
     @property
@@ -59,7 +59,8 @@ def batches(visit: Visit) -> Response:
         batch = found[row["batch"]]
         batch.iri, batch.last = row["batch"], max(batch.last, row["last"])
         batch.goals[local_name(row["status"] or "")] += row["goals"]
-        batch.cost_usd += row["knownCostUsd"]
+        is_known = batch.cost_usd is not None and not row["unpricedRuns"]
+        batch.cost_usd = batch.cost_usd + row["knownCostUsd"] if is_known else None
     return visit.render(
         "batches",
         batches=sorted(found.values(), key=lambda batch: batch.last, reverse=True),
