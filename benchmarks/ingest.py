@@ -6,7 +6,7 @@ The clock runs from the first request until the server's own query interface cou
 take turns, and each figure is the median of the rounds.
 
     python -m venv /tmp/phoenix
-    /tmp/phoenix/bin/pip install 'arize-phoenix==20.26.*' 'opentelemetry-sdk==1.45.*'
+    /tmp/phoenix/bin/pip install 'arize-phoenix==23.7.*'
     python benchmarks/ingest.py --phoenix /tmp/phoenix
 """
 
@@ -121,7 +121,9 @@ def phoenix_command(folder, port, environment):
 
 
 def phoenix_count(http):
-    answer = http.post("/graphql", json={"query": "{ projects { edges { node { recordCount } } } }"}).json()
+    answer = http.post(
+        "/graphql", json={"query": "{ projects(first: 9) { edges { node { recordCount } } } }"}
+    ).json()
     return sum(edge["node"]["recordCount"] for edge in answer["data"]["projects"]["edges"])
 
 
