@@ -35,7 +35,7 @@ def translated(*, uses_service: bool = False) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        ours = translate(error, uses_service=uses_service)
-        if ours is error:
+        # Kept in a variable, it would make a cycle, and another thread cannot free the engine's results.
+        if translate(error, uses_service=uses_service) is error:
             raise
-        raise ours from error
+        raise translate(error, uses_service=uses_service) from error
