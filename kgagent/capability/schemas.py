@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 from annotationlib import Format, get_annotations
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeAliasType, get_args
 
 import docstring_parser
@@ -99,19 +99,27 @@ def _field(parameter: inspect.Parameter, scope: dict[str, Any], doc: str | None)
     return Annotated[hint, pydantic.Field(alias=parameter.name, **described)], default
 
 
-def _is_secret(hint: Any, *above: Any) -> bool:
-    """Whether a secret is anywhere inside. `above` are the hints around it, to which it may refer back."""
-    kind = getattr(hint, "__origin__", hint)
-    if kind in (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret):
-        return True
-    inside = list(get_args(hint))
+def _is_secret(hint: Any) -> bool:
+    """Whether a secret is anywhere inside. Types may refer to each other, so each is opened once."""
+    todo, opened = [hint], set[object]()
+    while todo:
+        hint = todo.pop()
+        kind = getattr(hint, "__origin__", hint)
+        if kind in (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret):
+            return True
+        todo += get_args(hint)
+        if isinstance(kind, type | TypeAliasType) and kind not in opened:
+            opened.add(kind)
+            todo += _hints_in(kind)
+    return False
+
+
+def _hints_in(kind: type | TypeAliasType) -> Iterable[Any]:
     if isinstance(kind, TypeAliasType):
-        inside.append(kind.__value__)
-    elif isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
-        inside += (field.annotation for field in kind.model_fields.values())
-    elif isinstance(kind, type):  # a dataclass or a TypedDict
-        inside += get_annotations(kind, format=Format.FORWARDREF).values()
-    return hint not in above and any(_is_secret(one, hint, *above) for one in inside)
+        return [kind.__value__]
+    if issubclass(kind, pydantic.BaseModel):
+        return [field.annotation for field in kind.model_fields.values()]
+    return get_annotations(kind, format=Format.FORWARDREF).values()  # a dataclass or a TypedDict
 
 
 def _plain(function: Any) -> Any:
