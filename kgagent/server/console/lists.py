@@ -45,8 +45,13 @@ def inbox(visit: Visit) -> Response:
 class Batch:
     iri: str = ""
     goals: Counter[str] = field(default_factory=Counter)  # by status
-    cost_usd: float | None = 0
+    known_cost_usd: float = 0
+    unpriced_runs: int = 0
     last: str = ""
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced_runs else self.known_cost_usd
 
     @property
     def ended(self) -> int:
@@ -59,8 +64,8 @@ def batches(visit: Visit) -> Response:
         batch = found[row["batch"]]
         batch.iri, batch.last = row["batch"], max(batch.last, row["last"])
         batch.goals[local_name(row["status"] or "")] += row["goals"]
-        is_known = batch.cost_usd is not None and not row["unpricedRuns"]
-        batch.cost_usd = batch.cost_usd + row["knownCostUsd"] if is_known else None
+        batch.known_cost_usd += row["knownCostUsd"]
+        batch.unpriced_runs += row["unpricedRuns"]
     return visit.render(
         "batches",
         batches=sorted(found.values(), key=lambda batch: batch.last, reverse=True),
