@@ -43,7 +43,7 @@ def test_arguments_arrive_as_their_declared_types():
         start: datetime.date
 
     @capability
-    def kinds(span: Span, where: IRI, n: int, /):
+    def kinds(span: Span, where: IRI, n: "int", /):  # noqa: UP037 (a hint may be text)
         return [type(span.start).__name__, type(where).__name__, where, n]
 
     given = {"span": {"start": "2026-01-02"}, "where": "<urn:ex:a>", "n": "3"}

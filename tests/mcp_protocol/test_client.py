@@ -113,6 +113,7 @@ def test_a_goal_outlasts_a_server_that_is_down_at_the_start_and_dies_later(port,
     with kgagent.open(tmp_path, **settings) as kg:
         kg.serve_goals(model)
         kg.approve(waiting.pending[0])
+        until(lambda: kg.run(goal).status != "Waiting")  # until then it has its old reason
         assert "shop.price" in until(lambda: kg.run(goal).reason)
         with shop_on(port):
             assert kg.wait(goal, timeout=30).answer == '{"cents":300}'

@@ -32,7 +32,7 @@ def executions(tmp_path):
 @pytest.mark.timeout(120 + KILLS * 10)
 def test_kills_at_random_moments_lose_no_step_and_repeat_no_side_effect(tmp_path):
     chance, goals, seen = random.Random(7), [], set()
-    (log := tmp_path / "log").touch()
+    (tmp_path / "log").touch()
     with busy_server(tmp_path) as server:
         for kill in range(KILLS):
             new = [(f"urn:goal:{kill}:{planner}", planner) for planner in PLANNERS]
@@ -40,9 +40,9 @@ def test_kills_at_random_moments_lose_no_step_and_repeat_no_side_effect(tmp_path
                 f'<{iri}> a trails:Goal ; trails:goalText "{iri}" ; trails:planner "{how}" .'
                 for iri, how in new
             )
-            size = log.stat().st_size
+            calls = executions(tmp_path)
             server.update(f"INSERT DATA {{ {' '.join(triples)} }}")
-            until(lambda size=size: log.stat().st_size > size)  # or the kill would come before any work
+            until(lambda calls=calls: executions(tmp_path) != calls)  # or the kill would come first
             goals += [iri for iri, _ in new]
             time.sleep(chance.uniform(0, 0.08))
             live = server.select(FINISHED_STEPS % ". ?run trails:status trails:Running")

@@ -113,7 +113,8 @@ def test_gunicorn_refuses_to_preload_an_open_graph(tmp_path):
 def test_under_the_reloader_goals_run_in_the_newest_code_and_never_in_the_watcher(kg, tmp_path):
     with running(tmp_path, "flask --app shop run --debug --port {port}") as watcher:
         first = taker(kg)
-        assert psutil.Process(first).ppid() == watcher.pid
+        children = [one for one in watcher.children() if "resource_tracker" not in one.cmdline()[-1]]
+        assert [child.pid for child in children] == [first]  # the tracker is the debugger's
 
         def has_restarted():
             (tmp_path / "shop.py").touch()
