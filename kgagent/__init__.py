@@ -29,5 +29,5 @@ __all__ = [
     "trace",
 ]
 
-current.outermost = lambda: context()
+current.outermost = lambda: context()  # naming the function here would import it
 current.in_memory = lambda: KnowledgeGraph(None, read_settings({})).workspace

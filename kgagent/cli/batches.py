@@ -14,7 +14,6 @@ from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
 lazy from kgagent.history.listing import Progress, current_runs, goals_in, short_id
 lazy from kgagent.runtime import batches, requests
-lazy from kgagent.runtime.batches import Batch
 lazy from kgagent.runtime.graph import KnowledgeGraph
 lazy from kgagent.store.base import Query
 
@@ -43,7 +42,7 @@ def show_drafts(
     terminal.say(f"Would insert {terminal.count(len(wanted), 'goal')}{rest}.")
 
 
-def see_through(kg: KnowledgeGraph, batch: Batch, *, run_here: bool) -> int:
+def see_through(kg: KnowledgeGraph, batch: batches.Batch, *, run_here: bool) -> int:
     """Nothing that breaks this off cancels a goal, since a batch is too much work to lose by accident."""
     terminal.note(("Batch ", "dim"), batch.iri)
     try:

@@ -13,7 +13,6 @@ from kgagent.history.records import Completion, Status
 from kgagent.money import dollars
 from kgagent.runtime.settings import Settings
 lazy from kgagent.cli import traces
-lazy from kgagent.cli.traces import as_node
 lazy from kgagent.history.finding import Filters, newest_runs
 lazy from kgagent.history.listing import short_id, status_named, step_iri
 lazy from kgagent.history.rdf import now
@@ -47,7 +46,7 @@ def runs(
         filters = Filters(session, batch, text, wanted, agent, user)
         listed = newest_runs(kg.store, limit, filters)
     if as_json:
-        terminal.say_json(list(map(as_node, listed)))
+        terminal.say_json(list(map(traces.as_node, listed)))
     elif listed:
         _show_runs(listed)
     elif text or agent or user or session:

@@ -105,7 +105,7 @@ class Mount:
                 return self._site
             settings, kg = self._settings, self._given
             if kg is None:
-                kg = open_graph(None if settings.store else settings.data, **vars(settings))
+                kg = open_graph(**vars(settings))
                 cleanup.callback(kg.close)
             if not kg.opened.is_kgagent:
                 kg.equip(self._llm)  # views need the model also where no goals are taken

@@ -11,7 +11,6 @@ from kgagent.cli.terminal import logging_to_stderr
 from kgagent.errors import Refused
 from kgagent.runtime.settings import Settings
 lazy from kgagent.cli.demo import model, scenes
-lazy from kgagent.cli.demo.model import PREFIX
 lazy from kgagent.llm import LLMClient
 lazy from kgagent.server.serve import serve
 lazy from kgagent.server.tokens import list_tokens
@@ -47,7 +46,9 @@ def demo(settings: Settings, given: list[str]) -> None:
 def _check_spare(settings: Settings) -> None:
     """In a folder of real work, the demo would add its triples and its model would answer queued goals."""
     with opened(settings, create=True) as kg:
-        is_used = kg.store.last_change().number and not kg.query(f"{PREFIX} ASK {{ :Lighthouse ?p ?o }}")
+        is_used = kg.store.last_change().number and not kg.query(
+            f"{model.PREFIX} ASK {{ :Lighthouse ?p ?o }}"
+        )
     if is_used or list_tokens(settings.data):
         raise Refused(f"{settings.data} holds your own data or tokens; give the demo a new folder.")
 

@@ -10,7 +10,6 @@ from kgagent.capability import Capability
 from kgagent.errors import BadInput, KGAgentError
 from kgagent.runtime.mcp_client.address import Address, parse
 from kgagent.runtime.settings import Settings
-lazy from kgagent.runtime.mcp_client import link
 lazy from kgagent.runtime.mcp_client.link import Links
 
 NO_SDK = "MCP needs an optional package; install kgagent with the extra [mcp]."
@@ -33,7 +32,7 @@ class Servers:
             if self._addresses and not self._links:
                 if not has_sdk():
                     raise KGAgentError(NO_SDK)
-                self._links = link.Links(self._addresses, self._on_tools)
+                self._links = Links(self._addresses, self._on_tools)
             links = self._links
         return links.capabilities() if links else {}
 
